@@ -1,0 +1,80 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src $(CUDA_CPPFLAGS) \
+	$(JEMALLOC_CPPFLAGS)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-plt -Wall -Wextra -Wshadow -Wconversion \
+	-Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
+
+# Our libraries have thread-exit hooks, so they are never unloaded. Calls within one stay within it.
+library_flags = -Wl,-z,nodelete -Wl,-Bsymbolic-functions
+
+EXTRA_DIST = src/libstreampool.map
+CLEANFILES =
+
+# ---- libstreampool ----
+
+pkginclude_HEADERS = \
+	include/streampool/options.h include/streampool/stats.h include/streampool/status.h \
+	include/streampool/streampool.h
+pkgconfig_DATA = streampool.pc
+
+# The tests link this too, to reach the insides.
+noinst_LTLIBRARIES = libcore.la
+libcore_la_SOURCES = \
+	src/base/biased_lock.c src/base/biased_lock.h src/base/compiler.h src/base/error.c \
+	src/base/error.h src/base/list.h src/base/log.c src/base/log.h src/base/meta.c \
+	src/base/meta.h src/base/option.c src/base/option.h src/base/size.c src/base/size.h \
+	src/base/spinlock.c src/base/spinlock.h src/base/suggest.c src/base/suggest.h \
+	src/base/version.c \
+	src/range/cache.c src/range/cache.h src/range/heap.c src/range/heap.h src/range/map.c \
+	src/range/map.h src/range/range.h src/range/stock.c src/range/stock.h \
+	src/driver/context.c src/driver/context.h src/driver/dlsym.h src/driver/driver.c \
+	src/driver/driver.h \
+	src/pool/alloc.c src/pool/arena.c src/pool/arena.h src/pool/batch.c src/pool/batch.h \
+	src/pool/bind.c src/pool/block.c src/pool/block.h src/pool/budget.c src/pool/budget.h \
+	src/pool/entry.h src/pool/fence.c src/pool/fence.h src/pool/free.c src/pool/parcel.c \
+	src/pool/parcel.h src/pool/pool.c src/pool/pool.h src/pool/reclaim.c src/pool/reclaim.h \
+	src/pool/refill.c src/pool/refill.h src/pool/slab.c src/pool/slab.h src/pool/stats.c \
+	src/pool/stats.h src/pool/summary.c src/pool/thread.c src/pool/thread.h src/pool/types.h \
+	src/pool/use.c src/pool/use.h
+libcore_la_LIBADD = $(JEMALLOC_LIBS)
+
+lib_LTLIBRARIES = libstreampool.la
+libstreampool_la_SOURCES =
+libstreampool_la_LIBADD = libcore.la
+libstreampool_la_LDFLAGS = $(library_flags) -version-info 0:0:0 \
+	-Wl,--version-script=$(srcdir)/src/libstreampool.map
+EXTRA_libstreampool_la_DEPENDENCIES = src/libstreampool.map
+
+# ---- libstreampool-preload ----
+
+lib_LTLIBRARIES += libstreampool-preload.la
+libstreampool_preload_la_SOURCES = \
+	src/preload/dlsym.c src/preload/hooks.h src/preload/memory.c src/preload/resolve.c \
+	src/preload/tally.c src/preload/tally.h
+libstreampool_preload_la_LIBADD = libstreampool.la
+libstreampool_preload_la_LDFLAGS = $(library_flags) -avoid-version -Wl,-rpath,'$$ORIGIN'
+
+# ---- The simulated driver, in a folder of its own so that nothing finds it by accident ----
+
+simdir = $(pkglibdir)/sim
+sim_LTLIBRARIES = sim/libcuda.la
+sim_libcuda_la_SOURCES = \
+	src/sim/call.c src/sim/checker.c src/sim/context.c src/sim/event.c src/sim/internal.h \
+	src/sim/memory.c src/sim/queue.c src/sim/resolver.c src/sim/sim.h src/sim/stream.c \
+	src/sim/transfer.c src/sim/vclock.c
+sim_libcuda_la_LDFLAGS = $(library_flags) -version-info 1:0:0
+
+# Gives the build tree the layout of an install.
+all-local: sim/libcuda.la libstreampool.la
+	$(AM_V_at)$(MKDIR_P) .libs/streampool && $(LN_S) -fn ../../sim/.libs .libs/streampool/sim
+
+# ---- The command ----
+
+bin_PROGRAMS = bin/streampool
+bin_streampool_SOURCES = \
+	src/cli/bench.c src/cli/churn.c src/cli/churn.h src/cli/churn_streampool.c src/cli/cli.h \
+	src/cli/flags.c src/cli/info.c src/cli/installed.c src/cli/main.c src/cli/run.c \
+	src/cli/supervise.c
+bin_streampool_LDADD = libstreampool.la -lm
+bin_streampool_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib'

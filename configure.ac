@@ -1,0 +1,35 @@
+AC_PREREQ([2.69])
+AC_INIT([streampool], [0.1.0])
+AC_CONFIG_SRCDIR([include/streampool/streampool.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects -Wall -Wno-portability tar-pax])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_LN_S
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+AC_SEARCH_LIBS([dlvsym], [dl], [], [AC_MSG_ERROR([streampool needs the GNU C library])])
+
+SP_WITH_CUDA
+SP_WITH_JEMALLOC
+
+PKG_CHECK_MODULES([CMOCKA], [cmocka >= 1.1], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
+
+AC_CONFIG_FILES([Makefile streampool.pc])
+AC_OUTPUT
+
+AC_MSG_NOTICE([
+  CUDA headers    $cuda_include
+  CUDA programs   ${NVCC:-not built: no nvcc}
+  metadata heap   $metadata_heap
+  tests (CMocka)  $have_cmocka])

@@ -1,0 +1,48 @@
+/* Status codes and error messages. Include <streampool/streampool.h> instead of this file. */
+#ifndef STREAMPOOL_STATUS_H
+#define STREAMPOOL_STATUS_H
+
+#define STREAMPOOL_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A call that fails writes none of its outputs and leaves every block as it was. */
+typedef enum streampool_status {
+    STREAMPOOL_SUCCESS = 0,
+    STREAMPOOL_ERROR_INVALID_ARGUMENT = 1,
+    /* The device, or the max_size option, has no room even after everything was reclaimed. */
+    STREAMPOOL_ERROR_OUT_OF_MEMORY = 2,
+    /* The size is 16 TiB or more, which usually means that it overflowed. */
+    STREAMPOOL_ERROR_SIZE_OVERFLOW = 3,
+    /* The pointer is in no pool's memory. */
+    STREAMPOOL_ERROR_FOREIGN_POINTER = 4,
+    /* The pointer is inside a live block, but not at its start. */
+    STREAMPOOL_ERROR_INTERIOR_POINTER = 5,
+    /* The pointer is in a pool's free memory. */
+    STREAMPOOL_ERROR_ALREADY_FREED = 6,
+    /* The CUDA driver is missing, is older than CUDA 12, or has no device. */
+    STREAMPOOL_ERROR_NO_DRIVER = 7,
+    /* A driver call failed; streampool_last_cuda_error() has its code. */
+    STREAMPOOL_ERROR_CUDA = 8,
+    /* There is no host memory for the pool's metadata. */
+    STREAMPOOL_ERROR_HOST_MEMORY = 9,
+    STREAMPOOL_ERROR_UNKNOWN_OPTION = 10,
+    STREAMPOOL_ERROR_INVALID_VALUE = 11
+} streampool_status_t;
+
+/* A few fixed words for the status. Never NULL. */
+STREAMPOOL_API const char *streampool_status_string(streampool_status_t status);
+
+/* What went wrong in this thread's latest failed call, in full. Valid until its next call. */
+STREAMPOOL_API const char *streampool_last_error(void);
+
+/* The CUresult behind this thread's latest failed call, or 0 if the driver was not the cause. */
+STREAMPOOL_API int streampool_last_cuda_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,30 @@
+# SP_WITH_CUDA
+# Finds cuda.h, which is all that the libraries need of CUDA, and nvcc for the CUDA examples.
+# Sets CUDA_CPPFLAGS, NVCC, NVCC_LDFLAGS and the conditional HAVE_NVCC.
+AC_DEFUN([SP_WITH_CUDA], [
+  AC_ARG_WITH([cuda],
+    [AS_HELP_STRING([--with-cuda=DIR],
+      [a CUDA toolkit, or any folder with include/cuda.h
+       @<:@default: $CUDA_HOME, /usr/local/cuda or /usr@:>@])])
+  AS_CASE([$with_cuda],
+    [no], [AC_MSG_ERROR([cuda.h is required; scripts/quickstart fetches it])],
+    [yes|""], [
+      for with_cuda in "$CUDA_HOME" /usr/local/cuda /usr; do
+        test -n "$with_cuda" && test -f "$with_cuda/include/cuda.h" && break
+      done])
+  cuda_include=$with_cuda/include
+  AS_IF([test ! -f "$cuda_include/cuda.h"],
+    [AC_MSG_ERROR([no cuda.h in $cuda_include; pass --with-cuda=DIR, or run scripts/quickstart])])
+  AS_IF([test "$with_cuda" != /usr], [AC_SUBST([CUDA_CPPFLAGS], ["-isystem $cuda_include"])])
+
+  sp_saved_cppflags=$CPPFLAGS
+  CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
+  AC_CHECK_DECL([cuCtxGetId], [],
+    [AC_MSG_ERROR([the headers of CUDA 12 or later are required])], [[#include <cuda.h>]])
+  CPPFLAGS=$sp_saved_cppflags
+
+  AC_ARG_VAR([NVCC], [the CUDA compiler, for the CUDA examples and tests])
+  AC_PATH_PROG([NVCC], [nvcc], [], [$with_cuda/bin])
+  AC_SUBST([NVCC_LDFLAGS], ["-L$with_cuda/lib"])
+  AM_CONDITIONAL([HAVE_NVCC], [test -n "$NVCC"])
+])

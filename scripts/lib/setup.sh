@@ -1,0 +1,141 @@
+# shellcheck shell=bash
+# Installs what a build needs and configures a build tree. The scripts one folder up source it.
+# Everything but Debian packages lands under build/, and each step is skipped once it is done.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+deps=$root/build/deps
+prefix=$root/build/prefix
+jobs=$(nproc)
+
+say() { printf '\n== %s\n' "$*"; }
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || {
+        printf '%s\n' "$output" >&2
+        die "failed: $*"
+    }
+}
+
+# need_packages PACKAGE...: installs those that are missing.
+need_packages() {
+    local package missing=() as_root=()
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian or Ubuntu; assuming the equivalents of: $*"
+        return
+    fi
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ ^installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "ask an administrator to install: ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "Installing ${missing[*]}"
+    "${as_root[@]}" apt-get -qq update || echo "Some package lists are stale; going on."
+    quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y --no-install-recommends "${missing[@]}"
+}
+
+# need_wheels FOLDER REQUIREMENT...: unpacks the wheels, without their dependencies, in FOLDER.
+need_wheels() {
+    local folder=$1
+    shift
+    [[ $(cat "$folder/.wheels" 2>/dev/null) == "$*" ]] && return
+    python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip ca-certificates
+    say "Fetching $*"
+    rm -rf "$folder"
+    quietly python3 -m pip install --no-deps --only-binary=:all: --target "$folder" "$@"
+    echo "$*" >"$folder/.wheels"
+}
+
+# Sets $cuda to a toolkit if there is one, else to the headers in NVIDIA's wheel.
+need_cuda_headers() {
+    cuda=${CUDA_HOME:-/usr/local/cuda}
+    [[ -f $cuda/include/cuda.h ]] && return
+    need_wheels "$deps/cuda" nvidia-cuda-runtime==13.0.96
+    cuda=$deps/cuda/nvidia/cu13
+}
+
+# Downloads the distribution's jemalloc source into the current folder. The system's package
+# sources stay as they are: apt reads a copy of them, turned into source entries.
+download_jemalloc() {
+    local list apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o APT::Sandbox::User="$(id -un)"
+        -o Dir::Etc::SourceParts="$PWD/sources" -o Dir::State::Lists="$PWD/lists"
+        -o Dir::Cache="$PWD")
+    mkdir -p sources lists/partial
+    for list in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
+        [[ -r $list ]] || continue
+        sed -E '/^deb-src /d; s/^deb /deb-src /; s/^Types:.*/Types: deb-src/' "$list" \
+            >"sources/${list##*/}"
+    done
+    "${apt[@]}" update >/dev/null 2>&1 || true # third-party repositories often have no sources
+    quietly "${apt[@]}" source --download-only jemalloc
+}
+
+# The distribution's binary would replace the host program's malloc and new, and cannot be loaded
+# with dlopen, so we build a static one whose names all start with spje_.
+need_jemalloc() {
+    [[ -f $deps/jemalloc/lib/libjemalloc_pic.a ]] && return
+    need_packages bzip2 xz-utils
+    say "Building a private jemalloc"
+    local work
+    work=$(mktemp -d)
+    (
+        cd "$work" || exit
+        download_jemalloc
+        mkdir source && tar -xf jemalloc_*.orig.tar.*[2z] -C source --strip-components=1
+        cd source || exit
+        [[ -x configure ]] || quietly autoconf
+        quietly ./configure --with-jemalloc-prefix=spje_ --with-private-namespace=spje_ \
+            --disable-initial-exec-tls --disable-cxx --disable-stats --disable-fill \
+            --with-malloc-conf=narenas:4,tcache:false
+        quietly make -j"$jobs" lib/libjemalloc_pic.a
+        install -D -m644 -t "$deps/jemalloc/include/jemalloc" include/jemalloc/jemalloc.h
+        strip --strip-debug lib/libjemalloc_pic.a
+        install -D -m644 -t "$deps/jemalloc/lib" lib/libjemalloc_pic.a
+    )
+    rm -rf "$work"
+}
+
+# build_tree NAME [CONFIGURE_ARGUMENT...]: configures and builds in build/NAME.
+build_tree() {
+    local tree=$root/build/$1
+    shift
+    need_packages build-essential autoconf automake libtool pkg-config libcmocka-dev
+    need_cuda_headers
+    need_jemalloc
+    [[ -x $root/configure ]] || quietly autoreconf --install "$root"
+    set -- --prefix="$prefix" --with-cuda="$cuda" --with-jemalloc="$deps/jemalloc" "$@"
+    say "Building in ${tree#"$root"/}"
+    if [[ $(cat "$tree/.arguments" 2>/dev/null) != "$*" ]]; then
+        rm -rf "$tree"
+        mkdir -p "$tree"
+        (cd "$tree" && quietly ../../configure "$@")
+        echo "$*" >"$tree/.arguments"
+    fi
+    quietly make -C "$tree" -j"$jobs"
+}
+
+install_release() {
+    build_tree release
+    quietly make -C "$root/build/release" install
+}
+
+# Sets $rmm_flags and $rmm_libraries. Only the comparison in bench/ needs RMM.
+need_rmm() {
+    local rmm=$deps/rmm
+    need_wheels "$rmm" librmm-cu13==26.10.0 rapids-logger==0.3.0
+    rmm_flags=(-std=c++20 -isystem "$rmm/librmm/include" -isystem "$rmm/librmm/include/rapids"
+        -isystem "$rmm/rapids_logger/include" -DCUDA_API_PER_THREAD_DEFAULT_STREAM)
+    rmm_libraries=("$rmm/librmm/lib64/librmm.so" "$rmm/rapids_logger/lib64/librapids_logger.so"
+        "-Wl,--disable-new-dtags,-rpath,$rmm/librmm/lib64:$rmm/rapids_logger/lib64")
+}

@@ -1,0 +1,52 @@
+#include "base/meta.h"
+
+#include "config.h"
+
+static size_t alignment_for(size_t size)
+{
+    return size % SP_CACHE_LINE == 0 ? SP_CACHE_LINE : _Alignof(max_align_t);
+}
+
+#ifdef HAVE_JEMALLOC
+
+#include <jemalloc/jemalloc.h>
+
+void *sp_meta_alloc(size_t size)
+{
+    return spje_mallocx(size, MALLOCX_ZERO | MALLOCX_ALIGN(alignment_for(size)));
+}
+
+void sp_meta_free(void *memory)
+{
+    spje_free(memory);
+}
+
+const char *sp_meta_allocator(void)
+{
+    return "private jemalloc " JEMALLOC_VERSION;
+}
+
+#else /* Sanitizers see only the C library's heap. */
+
+#include <stdlib.h>
+#include <string.h>
+
+void *sp_meta_alloc(size_t size)
+{
+    void *memory = NULL;
+    if (posix_memalign(&memory, alignment_for(size), size) != 0)
+        return NULL;
+    return memset(memory, 0, size);
+}
+
+void sp_meta_free(void *memory)
+{
+    free(memory);
+}
+
+const char *sp_meta_allocator(void)
+{
+    return "the C library's malloc";
+}
+
+#endif

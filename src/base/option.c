@@ -1,0 +1,253 @@
+#include "base/option.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/suggest.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define PREFIX "STREAMPOOL_"
+
+static const sp_option_t options[SP_OPTION_COUNT] = {
+    [SP_OPTION_INITIAL_SIZE] = {"initial_size", PREFIX "INITIAL_SIZE", "initial-size", SP_TYPE_SIZE,
+                                "SIZE", "0",
+                                "Memory that a pool takes at its first allocation; trim keeps it"},
+    [SP_OPTION_MAX_SIZE] = {"max_size", PREFIX "MAX_SIZE", "max-size", SP_TYPE_LIMIT, "SIZE",
+                            "unlimited", "The most memory that each pool may reserve"},
+    [SP_OPTION_SLAB_SIZE] = {"slab_size", PREFIX "SLAB_SIZE", "slab-size", SP_TYPE_SIZE, "SIZE",
+                             "16MiB", "The smallest step by which a pool grows while it has room"},
+    [SP_OPTION_ARENA_SIZE] = {"arena_size", PREFIX "ARENA_SIZE", "arena-size", SP_TYPE_SIZE, "SIZE",
+                              "16MiB",
+                              "Free memory that a stream may keep; a busy stream earns more"},
+    [SP_OPTION_FREE] = {"free", PREFIX "FREE", "free", SP_TYPE_CHOICE, "sync", "sync",
+                        "What cudaFree means under the preload"},
+    [SP_OPTION_STATS] = {"stats", PREFIX "STATS", "stats", SP_TYPE_SWITCH, "on|off", "off",
+                         "Print a summary on standard error at exit"},
+    [SP_OPTION_LOG] = {"log", PREFIX "LOG", "log", SP_TYPE_CHOICE, "off|warn|info|debug", "warn",
+                       "What to report: info adds failed calls, and debug adds slabs"},
+    [SP_OPTION_DRIVER] = {"driver", PREFIX "DRIVER", "driver", SP_TYPE_FILE, "FILE", "libcuda.so.1",
+                          "The CUDA driver library, opened at the first CUDA call"},
+};
+
+typedef struct value {
+    sp_size_t size;
+    int choice; /* a word's position; for a switch, whether it is on */
+    char text[STREAMPOOL_OPTION_VALUE_MAX];
+} value_t;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static value_t values[SP_OPTION_COUNT]; /* guarded by `lock` */
+
+static pthread_once_t environment_once = PTHREAD_ONCE_INIT;
+static bool environment_is_valid = true;
+
+/* ---- Parsing ---- */
+
+/* The position of `word` among `words`, which are separated by '|', or -1. */
+static int find_word(const char *words, const char *word)
+{
+    for (int position = 0; *words; position++) {
+        size_t length = strcspn(words, "|");
+        if (strlen(word) == length && strncasecmp(words, word, length) == 0)
+            return position;
+        words += length + (words[length] == '|');
+    }
+    return -1;
+}
+
+static bool copy_trimmed(char *to, size_t capacity, const char *text)
+{
+    static const char blanks[] = " \t\r\n";
+    text += strspn(text, blanks);
+    size_t length = strnlen(text, capacity);
+    if (length == capacity)
+        return false;
+    while (length > 0 && strchr(blanks, text[length - 1]))
+        length--;
+    memcpy(to, text, length);
+    to[length] = '\0';
+    return true;
+}
+
+static const char *parse_size(sp_option_type_t type, value_t *value)
+{
+    const char *cause = sp_size_parse(value->text, &value->size);
+    if (cause)
+        return cause;
+    if (type == SP_TYPE_SIZE && value->size.bytes == SP_SIZE_UNLIMITED)
+        return "only a limit can be unlimited";
+    if (type == SP_TYPE_LIMIT && value->size.bytes == 0 && value->size.percent <= 0)
+        return "a limit of 0 would refuse every allocation; write 'unlimited' for none";
+    return NULL;
+}
+
+/* Returns NULL, or why `text` is no value for the option. */
+static const char *parse(const sp_option_t *option, const char *text, value_t *value)
+{
+    if (!copy_trimmed(value->text, sizeof value->text, text))
+        return "it is longer than 1023 bytes";
+    switch (option->type) {
+    case SP_TYPE_SIZE:
+    case SP_TYPE_LIMIT:
+        return parse_size(option->type, value);
+    case SP_TYPE_SWITCH:
+        value->choice = find_word("off|on|0|1|no|yes|false|true|n|y", value->text) % 2;
+        break;
+    case SP_TYPE_CHOICE:
+        value->choice = find_word(option->syntax, value->text);
+        break;
+    case SP_TYPE_FILE:
+        return *value->text ? NULL : "it is empty";
+    }
+    return value->choice < 0 ? "the choices are " : NULL;
+}
+
+static streampool_status_t store(sp_option_id_t id, const char *typed_name, const char *text)
+{
+    value_t value = {0};
+    const char *cause = parse(&options[id], text, &value);
+    if (cause)
+        return SP_FAIL(STREAMPOOL_ERROR_INVALID_VALUE, "%s: bad value '%.64s': %s%s", typed_name,
+                       text, cause, value.choice < 0 ? options[id].syntax : "");
+    pthread_mutex_lock(&lock);
+    values[id] = value;
+    if (id == SP_OPTION_LOG)
+        sp_log_set_level((sp_log_level_t)value.choice);
+    pthread_mutex_unlock(&lock);
+    return STREAMPOOL_SUCCESS;
+}
+
+static const sp_option_t *closest(const char *typed)
+{
+    sp_suggestion_t suggestion = {.typed = typed};
+    const sp_option_t *best = NULL;
+    for (const sp_option_t *option = options; option < options + SP_OPTION_COUNT; option++) {
+        sp_suggestion_offer(&suggestion, option->name);
+        if (suggestion.best == option->name)
+            best = option;
+    }
+    return best;
+}
+
+/* ---- The environment ---- */
+
+static void read_variable(const char *entry)
+{
+    char name[64];
+    size_t length = strcspn(entry, "=");
+    const char *text = entry + length + (entry[length] == '=');
+    snprintf(name, sp_min(sizeof name, length + 1), "%s", entry);
+    if (!*text || strcmp(name, SP_RUN_TALLY_VARIABLE) == 0)
+        return;
+
+    const sp_option_t *option = closest(name + strlen(PREFIX));
+    if (!option) {
+        sp_log(SP_LOG_WARN, "%s is not an option; `streampool info` lists them", name);
+    } else if (strcmp(option->variable, name) != 0) {
+        sp_log(SP_LOG_WARN, "%s is not an option; did you mean %s?", name, option->variable);
+    } else if (store((sp_option_id_t)(option - options), name, text)) {
+        sp_print("%s", streampool_last_error());
+        environment_is_valid = false;
+    }
+}
+
+static void read_environment(void)
+{
+    for (sp_option_id_t id = 0; id < SP_OPTION_COUNT; id++)
+        store(id, options[id].name, options[id].fallback);
+    for (char **entry = environ; entry && *entry; entry++)
+        if (strncmp(*entry, PREFIX, strlen(PREFIX)) == 0)
+            read_variable(*entry);
+}
+
+bool sp_options_load(void)
+{
+    pthread_once(&environment_once, read_environment);
+    return environment_is_valid;
+}
+
+/* ---- Access by id ---- */
+
+const sp_option_t *sp_option_describe(sp_option_id_t id)
+{
+    return &options[id];
+}
+
+streampool_status_t sp_option_set(sp_option_id_t id, const char *typed_name, const char *text)
+{
+    sp_options_load();
+    return store(id, typed_name, text ? text : options[id].fallback);
+}
+
+static value_t current(sp_option_id_t id)
+{
+    sp_options_load();
+    pthread_mutex_lock(&lock);
+    value_t value = values[id];
+    pthread_mutex_unlock(&lock);
+    return value;
+}
+
+uint64_t sp_option_bytes(sp_option_id_t id, uint64_t total)
+{
+    return sp_size_resolve(current(id).size, total);
+}
+
+bool sp_option_is_on(sp_option_id_t id)
+{
+    return current(id).choice;
+}
+
+void sp_option_text(sp_option_id_t id, char text[STREAMPOOL_OPTION_VALUE_MAX])
+{
+    value_t value = current(id);
+    memcpy(text, value.text, strlen(value.text) + 1);
+}
+
+/* ---- Access by name ---- */
+
+static streampool_status_t find(const char *name, sp_option_id_t *id)
+{
+    if (!name)
+        return SP_FAIL_NULL("name");
+    const sp_option_t *option = closest(name);
+    if (!option)
+        return SP_FAIL(STREAMPOOL_ERROR_UNKNOWN_OPTION, "'%.64s' is not an option", name);
+    if (!sp_names_match(option->name, name))
+        return SP_FAIL(STREAMPOOL_ERROR_UNKNOWN_OPTION, "'%s' is not an option; did you mean %s?",
+                       name, option->name);
+    *id = (sp_option_id_t)(option - options);
+    return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t streampool_set_option(const char *name, const char *value)
+{
+    sp_option_id_t id;
+    streampool_status_t status = find(name, &id);
+    return status ? status : sp_option_set(id, name, value);
+}
+
+streampool_status_t streampool_get_option(const char *name, char *value, size_t capacity)
+{
+    sp_option_id_t id;
+    streampool_status_t status = value ? find(name, &id) : SP_FAIL_NULL("value");
+    if (status)
+        return status;
+    char text[STREAMPOOL_OPTION_VALUE_MAX];
+    sp_option_text(id, text);
+    size_t needed = strlen(text) + 1;
+    if (needed > capacity)
+        return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT,
+                       "the value of %s needs %zu bytes, not %zu", name, needed, capacity);
+    memcpy(value, text, needed);
+    return STREAMPOOL_SUCCESS;
+}
+
+const char *streampool_option_name(size_t index)
+{
+    return index < SP_OPTION_COUNT ? options[index].name : NULL;
+}

@@ -1,0 +1,61 @@
+/* The one table of options behind the variables, the flags, the API and `streampool info`. */
+#ifndef SP_BASE_OPTION_H
+#define SP_BASE_OPTION_H
+
+#include "base/size.h"
+
+#include <streampool/options.h>
+
+typedef enum sp_option_id {
+    SP_OPTION_INITIAL_SIZE,
+    SP_OPTION_MAX_SIZE,
+    SP_OPTION_SLAB_SIZE,
+    SP_OPTION_ARENA_SIZE,
+    SP_OPTION_FREE,
+    SP_OPTION_STATS,
+    SP_OPTION_LOG,
+    SP_OPTION_DRIVER,
+    SP_OPTION_COUNT
+} sp_option_id_t;
+
+typedef enum sp_option_type {
+    SP_TYPE_SIZE,
+    SP_TYPE_LIMIT, /* a size above 0, or unlimited */
+    SP_TYPE_SWITCH,
+    SP_TYPE_CHOICE,
+    SP_TYPE_FILE
+} sp_option_type_t;
+
+typedef struct sp_option {
+    const char *name;
+    const char *variable;
+    const char *flag;
+    sp_option_type_t type;
+    const char *syntax; /* for --help; a choice's words, separated by '|' */
+    const char *fallback;
+    const char *help;
+} sp_option_t;
+
+/* Not an option: how `streampool run --stats` hears from the processes under it. */
+#define SP_RUN_TALLY_VARIABLE "STREAMPOOL_RUN_TALLY"
+
+SP_PRIVATE_API const sp_option_t *sp_option_describe(sp_option_id_t id);
+
+/*
+ * Reads the STREAMPOOL_* variables, the first time only. One with a bad value is reported and
+ * ignored; returns whether there was none.
+ */
+SP_PRIVATE_API bool sp_options_load(void);
+
+/* Sets an option. An error calls it `typed_name`, which is how the user spelt it. */
+SP_PRIVATE_API streampool_status_t sp_option_set(sp_option_id_t id, const char *typed_name,
+                                                 const char *text);
+
+/* A size or a limit, in bytes, on a device with `total` bytes. */
+SP_PRIVATE_API uint64_t sp_option_bytes(sp_option_id_t id, uint64_t total);
+
+SP_PRIVATE_API bool sp_option_is_on(sp_option_id_t id);
+
+SP_PRIVATE_API void sp_option_text(sp_option_id_t id, char text[STREAMPOOL_OPTION_VALUE_MAX]);
+
+#endif

@@ -1,0 +1,91 @@
+/* streampool info */
+#include "base/meta.h"
+#include "base/option.h"
+#include "cli/cli.h"
+#include "driver/driver.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <streampool/streampool.h>
+#include <string.h>
+
+static void print_cuda_version(const char *label, int version)
+{
+    printf("  %-14s%d.%d\n", label, version / 1000, version % 1000 / 10);
+}
+
+static void print_build(void)
+{
+    printf("Build\n  version       %s\n  compiler      %s\n", streampool_version(), __VERSION__);
+    print_cuda_version("CUDA headers", CUDA_VERSION);
+    printf("  metadata      %s\n", sp_meta_allocator());
+}
+
+static void print_driver(void)
+{
+    puts("\nDriver");
+    const sp_driver_t *driver = sp_driver_open();
+    if (!driver) {
+        printf("  none: %s\n", streampool_last_error());
+        return;
+    }
+    Dl_info info;
+    if (dladdr((void *)driver->init, &info))
+        printf("  file          %s\n", info.dli_fname);
+    printf("  kind          %s\n", sp_driver_is_simulated() ? "simulated" : "real");
+    int version = 0;
+    if (driver->version(&version) == CUDA_SUCCESS)
+        print_cuda_version("CUDA", version);
+}
+
+static void print_devices(void)
+{
+    puts("\nDevices");
+    const sp_driver_t *driver = sp_driver_start();
+    int count = 0;
+    if (!driver || sp_driver_status(driver->device_count(&count), "cuDeviceGetCount"))
+        printf("  none: %s\n", sp_driver_open() ? streampool_last_error() : "there is no driver");
+    for (CUdevice device = 0; device < count; device++) {
+        char name[256];
+        size_t bytes = 0;
+        if (sp_driver_status(driver->device_name(name, sizeof name, device), "cuDeviceGetName") ||
+            sp_driver_status(driver->device_memory(&bytes, device), "cuDeviceTotalMem"))
+            printf("  %-14d%s\n", device, streampool_last_error());
+        else
+            printf("  %-14d%s, %s\n", device, name, SP_SIZE(bytes));
+    }
+}
+
+static void print_options(void)
+{
+    puts("\nOptions");
+    for (sp_option_id_t id = 0; id < SP_OPTION_COUNT; id++) {
+        const sp_option_t *option = sp_option_describe(id);
+        char text[STREAMPOOL_OPTION_VALUE_MAX];
+        sp_option_text(id, text);
+        printf("  %-26s%s", option->variable, text);
+        bool is_size = option->type == SP_TYPE_SIZE || option->type == SP_TYPE_LIMIT;
+        uint64_t bytes = is_size ? sp_option_bytes(id, 0) : 0;
+        if (strcmp(text, option->fallback) == 0)
+            printf(" (default)");
+        else if (bytes && bytes != SP_SIZE_UNLIMITED)
+            printf(" (%llu bytes)", (unsigned long long)bytes);
+        putchar('\n');
+    }
+}
+
+static int info(const cli_arguments_t *arguments)
+{
+    (void)arguments;
+    print_build();
+    print_driver();
+    print_devices();
+    print_options();
+    return CLI_OK;
+}
+
+const cli_command_t cli_info = {
+    .name = "info",
+    .summary = "Show the build, the driver, the devices and every option's value",
+    .run = info,
+};

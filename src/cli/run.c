@@ -1,0 +1,102 @@
+/* streampool run */
+#include "base/option.h"
+#include "cli/cli.h"
+#include "preload/tally.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Adds a path to a list that the dynamic loader reads, and splits at any of `separators`. */
+static bool add_path(const char *variable, const char *separators, const char *path, bool in_front)
+{
+    if (strpbrk(path, separators))
+        return CLI_FAIL(false, "%s cannot hold '%s'; install in a path with none of '%s'", variable,
+                        path, separators);
+    const char *old = getenv(variable);
+    char *list = NULL;
+    if (old && *old && asprintf(&list, "%s:%s", in_front ? path : old, in_front ? old : path) < 0)
+        return CLI_FAIL(false, "out of memory");
+    bool set = setenv(variable, list ? list : path, 1) == 0;
+    free(list);
+    return set || CLI_FAIL(false, "cannot set %s", variable);
+}
+
+static bool prepare_environment(bool simulate)
+{
+    char path[PATH_MAX];
+    /* After any others, because a sanitizer's runtime insists on coming first. */
+    if (!cli_find_installed("libstreampool-preload.so", path) ||
+        !add_path("LD_PRELOAD", ": ", path, false))
+        return false;
+    return !simulate || (cli_find_installed(CLI_SIMULATOR, path) &&
+                         add_path("LD_LIBRARY_PATH", ":;", dirname(path), true));
+}
+
+/* Returns only if it fails, with the status that a shell would give. */
+static int execute(char **command)
+{
+    execvp(command[0], command);
+    int status = errno == ENOENT ? CLI_NOT_FOUND : CLI_CANNOT_EXECUTE;
+    return CLI_FAIL(status, "cannot run '%s': %s", command[0], strerror(errno));
+}
+
+static void report_tally(FILE *tally)
+{
+    size_t intercepted = 0;
+    size_t summarised = 0;
+    for (int mark; (mark = getc(tally)) != EOF;) {
+        intercepted += mark == SP_TALLY_INTERCEPTED;
+        summarised += mark == SP_TALLY_SUMMARISED;
+    }
+    if (!intercepted)
+        cli_complain(SP_TALLY_NOTHING);
+    else if (summarised < intercepted)
+        cli_complain("%zu of the %zu processes that used the pool gave no summary: they were "
+                     "killed, left by _exit or exec, or are still running",
+                     intercepted - summarised, intercepted);
+}
+
+static int execute_and_tally(char **command)
+{
+    const char *folder = getenv("TMPDIR");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/streampool-XXXXXX", folder && *folder == '/' ? folder : "/tmp");
+    int file = mkostemp(path, O_CLOEXEC);
+    if (file < 0)
+        return CLI_FAIL(CLI_FAILED, "--stats: cannot create %s: %s", path, strerror(errno));
+    FILE *tally = fdopen(file, "r");
+    bool ready = tally && setenv(SP_RUN_TALLY_VARIABLE, path, 1) == 0;
+    int wait_status = ready ? cli_supervise(execute, command) : -1;
+    if (wait_status < 0)
+        cli_complain("cannot start '%s': %s", command[0], strerror(errno));
+    else
+        report_tally(tally);
+    unlink(path);
+    if (tally)
+        fclose(tally);
+    return wait_status < 0 ? CLI_FAILED : cli_imitate_exit(wait_status);
+}
+
+static int run(const cli_arguments_t *arguments)
+{
+    if (!*arguments->operands)
+        return CLI_FAIL(CLI_BAD_USAGE, "run needs a command: streampool run [options] -- COMMAND");
+    if (!prepare_environment(arguments->simulate))
+        return CLI_FAILED;
+    /* With nothing to say afterwards, become the command. */
+    if (!sp_option_is_on(SP_OPTION_STATS))
+        return execute(arguments->operands);
+    return execute_and_tally(arguments->operands);
+}
+
+const cli_command_t cli_run = {
+    .name = "run",
+    .operands = "-- COMMAND [ARGUMENT...]",
+    .summary = "Run a program, and its children, with cudaMalloc served from the pool",
+    .run = run,
+};

@@ -1,0 +1,77 @@
+#include "driver/context.h"
+
+streampool_status_t sp_context_identify(CUcontext handle, sp_context_t *context)
+{
+    context->handle = handle;
+    return sp_driver_status(sp_cuda.context_id(handle, &context->id), "cuCtxGetId");
+}
+
+/* `stale` is the thread's context if that was destroyed, or NULL if it has none. */
+static streampool_status_t adopt_primary(CUcontext stale, sp_context_t *context)
+{
+    CUdevice device = 0;
+    if (stale && sp_cuda.context_device(&device) != CUDA_SUCCESS)
+        device = 0;
+    CUcontext primary = NULL;
+    CUresult result = sp_cuda.primary_retain(&primary, device);
+    if (result)
+        return sp_driver_status(result, "cuDevicePrimaryCtxRetain");
+    if (stale && stale != primary) {
+        sp_cuda.primary_release(device);
+        return sp_driver_status(CUDA_ERROR_CONTEXT_IS_DESTROYED, "cuCtxGetId");
+    }
+    result = sp_cuda.context_set(primary);
+    return result ? sp_driver_status(result, "cuCtxSetCurrent")
+                  : sp_context_identify(primary, context);
+}
+
+streampool_status_t sp_context_current(sp_context_t *context)
+{
+    if (!sp_driver_open())
+        return STREAMPOOL_ERROR_NO_DRIVER;
+    CUcontext handle = NULL;
+    CUresult result = sp_cuda.context_get(&handle);
+    if (result == CUDA_ERROR_DEINITIALIZED)
+        return sp_driver_status(result, "cuCtxGetCurrent");
+    if (result && !sp_driver_start())
+        return STREAMPOOL_ERROR_NO_DRIVER;
+    if (!handle)
+        return adopt_primary(NULL, context);
+
+    context->handle = handle;
+    result = sp_cuda.context_id(handle, &context->id);
+    if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        return adopt_primary(handle, context);
+    return sp_driver_status(result, "cuCtxGetId");
+}
+
+streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context)
+{
+    CUcontext handle = NULL;
+    CUresult result = sp_cuda.stream_context(stream, &handle);
+    return result ? sp_driver_status(result, "cuStreamGetCtx")
+                  : sp_context_identify(handle, context);
+}
+
+CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope)
+{
+    unsigned long long id = 0;
+    scope->pushed = false;
+    if (sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id == context->id)
+        return CUDA_SUCCESS;
+
+    CUresult result = sp_cuda.context_id(context->handle, &id);
+    if (result == CUDA_ERROR_INVALID_CONTEXT || (result == CUDA_SUCCESS && id != context->id))
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (result == CUDA_SUCCESS)
+        result = sp_cuda.context_push(context->handle);
+    scope->pushed = result == CUDA_SUCCESS;
+    return result;
+}
+
+void sp_context_leave(sp_scope_t scope)
+{
+    CUcontext popped = NULL;
+    if (scope.pushed)
+        sp_cuda.context_pop(&popped);
+}

@@ -1,0 +1,82 @@
+#include "driver/driver.h"
+
+#include "base/error.h"
+#include "base/option.h"
+#include "driver/dlsym.h"
+
+#include <pthread.h>
+
+sp_driver_t sp_cuda;
+
+static pthread_mutex_t publish_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool is_open; /* publishes `sp_cuda` and `is_simulated` */
+static bool is_simulated;
+
+/* Returns the name of a function that the library lacks, or NULL. */
+static const char *resolve_all(void *library, sp_dlsym_t lookup, sp_driver_t *driver)
+{
+    const char *missing = NULL;
+#define RESOLVE(field, symbol, ...)                                                                \
+    driver->field = (CUresult(*)(__VA_ARGS__))lookup(library, #symbol);                            \
+    missing = driver->field ? missing : #symbol;
+    SP_DRIVER_FUNCTIONS(RESOLVE)
+#undef RESOLVE
+    return missing;
+}
+
+/*
+ * Calls the dynamic loader with no lock of ours held, because a library's constructor, which holds
+ * the loader's lock, may be allocating. Threads may race here; the first to finish publishes.
+ */
+static streampool_status_t load(void)
+{
+    char file[STREAMPOOL_OPTION_VALUE_MAX];
+    sp_option_text(SP_OPTION_DRIVER, file);
+    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return SP_FAIL(STREAMPOOL_ERROR_NO_DRIVER, "cannot load the CUDA driver: %s", dlerror());
+
+    sp_dlsym_t lookup = SP_FIND_REAL_DLSYM();
+    bool simulated = lookup(library, "sim_violations") != NULL;
+    sp_driver_t driver;
+    const char *missing = resolve_all(library, lookup, &driver);
+    if (missing) {
+        dlclose(library);
+        return SP_FAIL(STREAMPOOL_ERROR_NO_DRIVER,
+                       "%.200s has no %s: a driver for CUDA 12 or later is needed", file, missing);
+    }
+    pthread_mutex_lock(&publish_lock);
+    if (!SP_LOAD(is_open)) {
+        sp_cuda = driver;
+        is_simulated = simulated;
+        SP_RELEASE(is_open, true);
+    }
+    pthread_mutex_unlock(&publish_lock);
+    return STREAMPOOL_SUCCESS;
+}
+
+const sp_driver_t *sp_driver_open(void)
+{
+    return SP_LIKELY(SP_ACQUIRE(is_open)) || !load() ? &sp_cuda : NULL;
+}
+
+const sp_driver_t *sp_driver_start(void)
+{
+    return sp_driver_open() && !sp_driver_status(sp_cuda.init(0), "cuInit") ? &sp_cuda : NULL;
+}
+
+bool sp_driver_is_simulated(void)
+{
+    return SP_ACQUIRE(is_open) && is_simulated;
+}
+
+streampool_status_t sp_driver_status(CUresult result, const char *call)
+{
+    if (result == CUDA_SUCCESS)
+        return STREAMPOOL_SUCCESS;
+    const char *name = NULL;
+    if (sp_cuda.error_name(result, &name) != CUDA_SUCCESS || !name)
+        name = "an error";
+    sp_error_set((int)result, "%s failed with %s (%d)", call, name, (int)result);
+    return STREAMPOOL_ERROR_CUDA;
+}

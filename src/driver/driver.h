@@ -1,0 +1,73 @@
+/* The CUDA driver's real entry points, never the preload's hooks, opened on first use. */
+#ifndef SP_DRIVER_DRIVER_H
+#define SP_DRIVER_DRIVER_H
+
+#include "base/compiler.h"
+
+#include <cuda.h>
+#include <streampool/status.h>
+
+/*
+ * Each function by its exported name and that name's own signature, which no later cuda.h can
+ * change. All of them are in CUDA 12.0.
+ */
+#define SP_DRIVER_FUNCTIONS(X)                                                                     \
+    X(context_id, cuCtxGetId, CUcontext, unsigned long long *)                                     \
+    X(stream_id, cuStreamGetId, CUstream, unsigned long long *)                                    \
+    X(init, cuInit, unsigned)                                                                      \
+    X(version, cuDriverGetVersion, int *)                                                          \
+    X(error_name, cuGetErrorName, CUresult, const char **)                                         \
+    X(device_count, cuDeviceGetCount, int *)                                                       \
+    X(device_name, cuDeviceGetName, char *, int, CUdevice)                                         \
+    X(device_memory, cuDeviceTotalMem_v2, size_t *, CUdevice)                                      \
+    X(primary_retain, cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                             \
+    X(primary_release, cuDevicePrimaryCtxRelease_v2, CUdevice)                                     \
+    X(context_get, cuCtxGetCurrent, CUcontext *)                                                   \
+    X(context_set, cuCtxSetCurrent, CUcontext)                                                     \
+    X(context_push, cuCtxPushCurrent_v2, CUcontext)                                                \
+    X(context_pop, cuCtxPopCurrent_v2, CUcontext *)                                                \
+    X(context_device, cuCtxGetDevice, CUdevice *)                                                  \
+    X(context_sync, cuCtxSynchronize, void)                                                        \
+    X(enable_peer, cuCtxEnablePeerAccess, CUcontext, unsigned)                                     \
+    X(stream_create, cuStreamCreate, CUstream *, unsigned)                                         \
+    X(stream_destroy, cuStreamDestroy_v2, CUstream)                                                \
+    X(stream_context, cuStreamGetCtx, CUstream, CUcontext *)                                       \
+    X(stream_wait, cuStreamWaitEvent, CUstream, CUevent, unsigned)                                 \
+    X(event_create, cuEventCreate, CUevent *, unsigned)                                            \
+    X(event_destroy, cuEventDestroy_v2, CUevent)                                                   \
+    X(event_record, cuEventRecord, CUevent, CUstream)                                              \
+    X(event_query, cuEventQuery, CUevent)                                                          \
+    X(alloc, cuMemAlloc_v2, CUdeviceptr *, size_t)                                                 \
+    X(free, cuMemFree_v2, CUdeviceptr)                                                             \
+    X(free_async, cuMemFreeAsync, CUdeviceptr, CUstream)                                           \
+    X(free_async_ptsz, cuMemFreeAsync_ptsz, CUdeviceptr, CUstream)                                 \
+    X(ipc_export, cuIpcGetMemHandle, CUipcMemHandle *, CUdeviceptr)                                \
+    X(resolve_v1, cuGetProcAddress, const char *, void **, int, cuuint64_t)                        \
+    X(resolve_v2, cuGetProcAddress_v2, const char *, void **, int, cuuint64_t,                     \
+      CUdriverProcAddressQueryResult *)
+
+typedef struct sp_driver {
+#define SP_DRIVER_FIELD(field, symbol, ...) CUresult (*field)(__VA_ARGS__);
+    SP_DRIVER_FUNCTIONS(SP_DRIVER_FIELD)
+#undef SP_DRIVER_FIELD
+} sp_driver_t;
+
+/* The table, for code that runs only after sp_driver_open() has succeeded. */
+extern sp_driver_t sp_cuda __attribute__((visibility("hidden")));
+
+/*
+ * Opens the driver without initialising CUDA. On NULL the status is STREAMPOOL_ERROR_NO_DRIVER,
+ * the last error says why, and a later call tries again.
+ */
+SP_PRIVATE_API const sp_driver_t *sp_driver_open(void);
+
+/* The same, and initialises CUDA. */
+SP_PRIVATE_API const sp_driver_t *sp_driver_start(void);
+
+/* Whether the open driver is our simulated one. */
+SP_PRIVATE_API bool sp_driver_is_simulated(void);
+
+/* Turns the result of the driver function `call` into a status, describing a failure. */
+SP_PRIVATE_API streampool_status_t sp_driver_status(CUresult result, const char *call);
+
+#endif

@@ -1,0 +1,116 @@
+/* The allocation calls. */
+#include "base/error.h"
+#include "pool/arena.h"
+#include "pool/entry.h"
+#include "pool/pool.h"
+#include "pool/refill.h"
+#include "pool/thread.h"
+
+/* Whether there is a block to allocate. If not, answer with refuse(). */
+SP_INLINE bool is_valid(void **ptr, size_t size)
+{
+    return ptr && size - 1 < SP_RANGE_LIMIT - 1;
+}
+
+static streampool_status_t refuse(void **ptr, size_t size)
+{
+    if (!ptr)
+        return SP_FAIL_NULL("ptr");
+    if (size)
+        return SP_FAIL(STREAMPOOL_ERROR_SIZE_OVERFLOW,
+                       "a size of %zu bytes is past the limit of 16 TiB", size);
+    *ptr = NULL;
+    return STREAMPOOL_SUCCESS;
+}
+
+SP_INLINE streampool_status_t from_arena(void **ptr, sp_request_t request, sp_arena_t *arena)
+{
+    sp_biased_lock(&arena->lock);
+    uint64_t address = sp_arena_take(arena, request);
+    sp_biased_unlock(&arena->lock);
+    streampool_status_t status = address ? STREAMPOOL_SUCCESS : sp_refill(arena, request, &address);
+    if (!status)
+        *ptr = sp_as_pointer(address);
+    return status;
+}
+
+static SP_NOINLINE streampool_status_t on_stream(void **ptr, size_t size, uint64_t alignment,
+                                                 CUstream stream)
+{
+    if (!is_valid(ptr, size))
+        return refuse(ptr, size);
+    sp_arena_t *arena = NULL;
+    streampool_status_t status = sp_thread_stream_arena(stream, &arena);
+    if (!status)
+        status = from_arena(ptr, (sp_request_t){size, alignment}, arena);
+    return sp_thread_end_call(status);
+}
+
+/* The fast path: one driver call, no atomic instruction, and no write that another thread sees. */
+SP_INLINE streampool_status_t on_default_stream(void **ptr, size_t size)
+{
+    sp_arena_t *home = sp_this_thread.home;
+    unsigned long long context_id;
+    if (SP_LIKELY(home && is_valid(ptr, size) && !sp_cuda.context_id(NULL, &context_id) &&
+                  context_id == home->context_id && sp_biased_enter(&home->lock))) {
+        uint64_t address = sp_arena_take(home, (sp_request_t){size, SP_GRAIN});
+        sp_biased_exit(&home->lock);
+        if (SP_LIKELY(address)) {
+            *ptr = sp_as_pointer(address);
+            return STREAMPOOL_SUCCESS;
+        }
+    }
+    return on_stream(ptr, size, SP_GRAIN, CU_STREAM_PER_THREAD);
+}
+
+streampool_status_t streampool_malloc(void **ptr, size_t size)
+{
+    return on_default_stream(ptr, size);
+}
+
+streampool_status_t streampool_malloc_async(void **ptr, size_t size, CUstream stream)
+{
+    if (stream == CU_STREAM_PER_THREAD)
+        return on_default_stream(ptr, size);
+    return on_stream(ptr, size, SP_GRAIN, sp_or_legacy(stream));
+}
+
+streampool_status_t streampool_malloc_async_ptsz(void **ptr, size_t size, CUstream stream)
+{
+    return streampool_malloc_async(ptr, size, sp_or_per_thread(stream));
+}
+
+streampool_status_t streampool_malloc_aligned(void **ptr, size_t size, size_t alignment,
+                                              CUstream stream)
+{
+    if (!alignment || (alignment & (alignment - 1)) || alignment >= SP_RANGE_LIMIT)
+        return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT,
+                       "an alignment of %zu is not a power of two below 16 TiB", alignment);
+    if (alignment <= SP_GRAIN)
+        return streampool_malloc_async(ptr, size, stream);
+    return on_stream(ptr, size, alignment, sp_or_legacy(stream));
+}
+
+streampool_status_t streampool_malloc_aligned_ptsz(void **ptr, size_t size, size_t alignment,
+                                                   CUstream stream)
+{
+    return streampool_malloc_aligned(ptr, size, alignment, sp_or_per_thread(stream));
+}
+
+streampool_status_t streampool_malloc_bound(void **ptr, size_t size, streampool_binding_t *binding)
+{
+    if (!binding)
+        return SP_FAIL_NULL("binding");
+    if (!is_valid(ptr, size))
+        return refuse(ptr, size);
+    return from_arena(ptr, (sp_request_t){size, SP_GRAIN}, sp_bound_arena(binding));
+}
+
+streampool_status_t streampool_malloc_sync(void **ptr, size_t size)
+{
+    if (!is_valid(ptr, size))
+        return refuse(ptr, size);
+    sp_pool_t *pool = NULL;
+    streampool_status_t status = sp_pool_current(&pool);
+    return status ? status : from_arena(ptr, (sp_request_t){size, SP_GRAIN}, pool->sync_arena);
+}

@@ -1,0 +1,49 @@
+/* Bindings: a stream's arena, looked up once and held by a reference. */
+#include "base/error.h"
+#include "pool/arena.h"
+#include "pool/budget.h"
+#include "pool/entry.h"
+#include "pool/fence.h"
+#include "pool/pool.h"
+#include "pool/thread.h"
+
+streampool_status_t streampool_bind(streampool_binding_t **binding, CUstream stream)
+{
+    if (!binding)
+        return SP_FAIL_NULL("binding");
+    if (stream == CU_STREAM_PER_THREAD)
+        return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT,
+                       "a per-thread stream cannot be bound; streampool_malloc() is as fast");
+    sp_arena_t *arena = NULL;
+    streampool_status_t status = sp_thread_stream_arena(sp_or_legacy(stream), &arena);
+    if (status)
+        return status;
+    sp_pool_lock(arena->pool);
+    arena->references++;
+    arena->bindings++;
+    sp_budget_earn(arena, 0);
+    sp_pool_unlock(arena->pool);
+    *binding = (streampool_binding_t *)arena;
+    return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t streampool_bind_ptsz(streampool_binding_t **binding, CUstream stream)
+{
+    return streampool_bind(binding, sp_or_per_thread(stream));
+}
+
+streampool_status_t streampool_unbind(streampool_binding_t *binding)
+{
+    sp_arena_t *arena = sp_bound_arena(binding);
+    if (!arena)
+        return SP_FAIL_NULL("binding");
+    sp_pool_lock(arena->pool);
+    bool bound = arena->bindings > 0;
+    arena->bindings -= bound;
+    sp_pool_unlock(arena->pool);
+    if (!bound)
+        return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT, "the binding has already ended");
+    sp_fence_hand_back(arena, SP_HAND_BACK_ALL);
+    sp_arena_release(arena);
+    return STREAMPOOL_SUCCESS;
+}

@@ -1,0 +1,31 @@
+/* From a caller's pointer to its block. */
+#ifndef SP_POOL_BLOCK_H
+#define SP_POOL_BLOCK_H
+
+#include "pool/types.h"
+#include "range/map.h"
+
+/* A block that one caller has taken out of circulation in order to free it. */
+typedef struct sp_claim {
+    sp_range_t *block;
+    sp_arena_t *origin; /* the arena that allocated it */
+} sp_claim_t;
+
+/* Says why a pointer is not the start of a live block. */
+streampool_status_t sp_block_explain(const void *ptr);
+
+/* Of two threads that claim one block, one fails. */
+SP_INLINE streampool_status_t sp_block_claim(const void *ptr, sp_claim_t *claim)
+{
+    claim->block = sp_map_find((uintptr_t)ptr);
+    claim->origin = claim->block ? atomic_exchange(&claim->block->holder, NULL) : NULL;
+    return SP_LIKELY(claim->origin) ? STREAMPOOL_SUCCESS : sp_block_explain(ptr);
+}
+
+/* Makes the block live again, when its free fails. */
+static inline void sp_block_restore(sp_claim_t claim)
+{
+    SP_RELEASE(claim.block->holder, claim.origin);
+}
+
+#endif

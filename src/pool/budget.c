@@ -1,0 +1,88 @@
+#include "pool/budget.h"
+
+#include "base/option.h"
+
+/* Small requests are fetched this much at a time, so that a stream's blocks lie together. */
+#define REFILL_SIZE (4 * SP_MIB)
+
+/* Both of these scale with the arena's largest request, up to a limit. */
+#define HOLE_SIZE_LIMIT (128 * SP_MIB)
+#define IDLE_BUDGET_LIMIT (512 * SP_MIB)
+
+enum {
+    HOLE_REQUESTS = 2,
+    IDLE_REQUESTS = 32,
+    /* It takes this many round trips of some bytes to earn the right to keep them. */
+    TRIPS_TO_EARN = 8,
+    /*
+     * An explicit stream can be destroyed unseen, which parks what its arena holds. So until it
+     * has shown by this many fences that it is here to stay, it keeps nothing.
+     */
+    PROBATION_FENCES = 32
+};
+
+static bool keeps_nothing(const sp_arena_t *arena)
+{
+    streampool_arena_kind_t kind = arena->stream.kind;
+    if (kind == STREAMPOOL_ARENA_SYNC || !arena->pool->base_budget)
+        return true;
+    return kind == STREAMPOOL_ARENA_STREAM && !arena->bindings &&
+           arena->fences_recorded < PROBATION_FENCES;
+}
+
+static void set_budget(sp_arena_t *arena, uint64_t budget)
+{
+    uint64_t base = arena->pool->base_budget;
+    SP_STORE(arena->budget, keeps_nothing(arena) ? 0 : sp_max(budget, base));
+    SP_STORE(arena->idle_budget,
+             base + sp_min(IDLE_REQUESTS * arena->largest_request, IDLE_BUDGET_LIMIT));
+}
+
+uint64_t sp_budget_hole_size(const sp_arena_t *arena)
+{
+    if (keeps_nothing(arena) || sp_budget_is_mostly_idle(arena))
+        return 0;
+    return sp_max(REFILL_SIZE, sp_min(HOLE_REQUESTS * arena->largest_request, HOLE_SIZE_LIMIT));
+}
+
+/* With a margin in proportion, since finding the holes takes time in proportion too. */
+void sp_budget_allow_holes(sp_arena_t *arena)
+{
+    uint64_t holes = arena->cache.bytes;
+    uint64_t needed = holes + holes / 4 + arena->pool->base_budget / 2;
+    set_budget(arena, sp_max(SP_LOAD(arena->budget), needed));
+}
+
+void sp_budget_load_base(sp_pool_t *pool)
+{
+    pool->base_budget = sp_option_bytes(SP_OPTION_ARENA_SIZE, pool->device_bytes);
+}
+
+void sp_budget_reset(sp_arena_t *arena)
+{
+    arena->handed_back = 0;
+    set_budget(arena, 0);
+}
+
+void sp_budget_earn(sp_arena_t *arena, uint64_t bytes)
+{
+    uint64_t missed = sp_min(bytes, arena->handed_back);
+    arena->handed_back -= missed;
+    uint64_t budget = SP_LOAD(arena->budget) + missed / TRIPS_TO_EARN;
+    set_budget(arena, sp_min(budget, arena->pool->stats.reserved_bytes));
+}
+
+void sp_budget_tighten_all(sp_pool_t *pool)
+{
+    sp_budget_load_base(pool);
+    SP_LIST_EACH (link, &pool->arenas) {
+        sp_arena_t *arena = SP_LIST_ITEM(link, sp_arena_t, in_pool);
+        set_budget(arena, (SP_LOAD(arena->budget) + pool->base_budget) / 2);
+    }
+}
+
+uint64_t sp_budget_refill_size(const sp_arena_t *arena, uint64_t span)
+{
+    uint64_t lot = sp_min(REFILL_SIZE, SP_LOAD(arena->budget) / 4) / SP_GRAIN * SP_GRAIN;
+    return span <= SP_CACHE_SMALL ? sp_max(span, lot) : span;
+}

@@ -1,0 +1,60 @@
+/*
+ * How much free memory an arena may keep to itself.
+ *
+ * What it keeps is out of other streams' reach until the pool runs dry, and what it hands back
+ * costs a fence. So an arena starts with the arena_size option, earns more each time that it must
+ * fetch again what it handed back, and loses half of its earnings whenever the pool has to grow.
+ *
+ * Over its budget, it hands back everything but the holes between its own live blocks. Given away,
+ * those could not merge when their neighbours are freed, and the pool would crumble. Whatever it
+ * has earned, an arena whose blocks have mostly been freed gives up even its holes.
+ */
+#ifndef SP_POOL_BUDGET_H
+#define SP_POOL_BUDGET_H
+
+#include "pool/types.h"
+
+/* ---- With the arena's lock held. ---- */
+
+SP_INLINE bool sp_budget_is_mostly_idle(const sp_arena_t *arena)
+{
+    return arena->cache.bytes > arena->live + SP_LOAD(arena->idle_budget);
+}
+
+SP_INLINE bool sp_budget_is_exceeded(const sp_arena_t *arena)
+{
+    return arena->cache.bytes > SP_LOAD(arena->budget) || sp_budget_is_mostly_idle(arena);
+}
+
+/* Whether a caller who can name the arena's stream should hand back. */
+SP_INLINE bool sp_budget_wants_fence(const sp_arena_t *arena)
+{
+    return sp_budget_is_exceeded(arena) || arena->owed;
+}
+
+/* ---- While visiting the arena. ---- */
+
+/* The size below which it keeps its holes when it hands back. */
+uint64_t sp_budget_hole_size(const sp_arena_t *arena);
+
+/* After it handed back: makes room in the budget for the holes that stayed. */
+void sp_budget_allow_holes(sp_arena_t *arena);
+
+/* ---- With the pool's lock held. ---- */
+
+/* Reads the arena_size option. */
+void sp_budget_load_base(sp_pool_t *pool);
+
+/* Forgets what the arena has earned. */
+void sp_budget_reset(sp_arena_t *arena);
+
+/* After the arena fetched `bytes` from the pool, or gained a binding. */
+void sp_budget_earn(sp_arena_t *arena, uint64_t bytes);
+
+/* After the pool grew. */
+void sp_budget_tighten_all(sp_pool_t *pool);
+
+/* How much to fetch for a request that needs `span` bytes. */
+uint64_t sp_budget_refill_size(const sp_arena_t *arena, uint64_t span);
+
+#endif

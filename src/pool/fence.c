@@ -1,0 +1,233 @@
+#include "pool/fence.h"
+
+#include "base/log.h"
+#include "base/meta.h"
+#include "pool/arena.h"
+#include "pool/batch.h"
+#include "pool/budget.h"
+#include "pool/parcel.h"
+#include "pool/pool.h"
+#include "pool/use.h"
+
+/* Allocations poll only when they must, so handing back polls too, to keep events few. */
+enum {
+    FENCES_PER_POLL = 32
+};
+
+static sp_arena_t *fencing_arena_at(sp_list_t *link)
+{
+    return SP_LIST_ITEM(link, sp_arena_t, in_fencing);
+}
+
+/* ---- Handing back ---- */
+
+/*
+ * Late in a thread's exit the driver drops its default stream, pending work and all, and makes a
+ * new one if asked. A fence on that one would prove nothing.
+ */
+static CUresult check_stream(const sp_stream_t *stream)
+{
+    unsigned long long id = 0;
+    CUresult result = sp_cuda.stream_id(stream->handle, &id);
+    return result || id == stream->id ? result : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static bool record(sp_arena_t *arena, CUevent *event)
+{
+    sp_scope_t scope;
+    CUresult result = sp_pool_enter(arena->pool, &scope);
+    if (!result && arena->exiting)
+        result = check_stream(&arena->stream);
+    CUevent fresh = NULL;
+    if (!result && !*event && !(result = sp_cuda.event_create(&fresh, CU_EVENT_DISABLE_TIMING)))
+        *event = fresh;
+    if (!result)
+        result = sp_cuda.event_record(*event, arena->stream.handle);
+    sp_context_leave(scope);
+    if (result)
+        sp_log(SP_LOG_DEBUG, "cannot record a fence (error %d); its memory waits", (int)result);
+    return !result;
+}
+
+static void pack(sp_parcel_t *parcel, sp_arena_t *arena, sp_hand_back_t what)
+{
+    sp_arena_begin_visit(arena);
+    sp_arena_live(arena);
+    if (what != SP_HAND_BACK_EXCESS) {
+        sp_parcel_pack_all(parcel, arena);
+    } else {
+        sp_use_move(&parcel->uses, &arena->owed);
+        if (sp_budget_is_exceeded(arena)) {
+            sp_parcel_pack_ranges(parcel, arena, sp_budget_hole_size(arena));
+            sp_budget_allow_holes(arena);
+        }
+    }
+    sp_arena_end_visit(arena);
+}
+
+static void fence(sp_batch_t *batch)
+{
+    sp_arena_t *arena = batch->arena;
+    sp_pool_t *pool = arena->pool;
+    sp_batch_unlock(pool, batch);
+    bool recorded = record(arena, &batch->event);
+    if (sp_batch_relock(pool, batch))
+        batch->recorded = recorded;
+    arena->fences_recorded += recorded;
+    pool->stats.fences_recorded += recorded;
+    if (recorded && pool->stats.fences_recorded % FENCES_PER_POLL == 0)
+        sp_fence_poll(pool);
+}
+
+bool sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what)
+{
+    sp_pool_lock(arena->pool);
+    sp_batch_t *batch = sp_batch_open(arena);
+    if (batch) {
+        batch->farewell = what == SP_HAND_BACK_FAREWELL;
+        pack(&batch->parcel, arena, what);
+        if (!sp_batch_drop_if_empty(batch))
+            fence(batch);
+    }
+    sp_pool_unlock(arena->pool);
+    return batch != NULL;
+}
+
+void sp_fence_drain_closed(sp_arena_t *arena)
+{
+    sp_parcel_t parcel = {0};
+    sp_arena_begin_visit(arena);
+    sp_parcel_pack_all(&parcel, arena);
+    sp_arena_end_visit(arena);
+    if (sp_list_is_empty(&arena->batches))
+        sp_parcel_settle(&parcel, arena->pool);
+    else
+        sp_parcel_merge(&sp_batch_at(arena->batches.prev)->parcel, &parcel);
+}
+
+void sp_fence_destroy_spares(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    while (!sp_list_is_empty(&pool->spare_batches)) {
+        sp_batch_t *batch = sp_batch_at(pool->spare_batches.next);
+        sp_list_remove(&batch->link);
+        sp_pool_unlock(pool);
+        if (batch->event)
+            sp_cuda.event_destroy(batch->event);
+        sp_meta_free(batch);
+        sp_pool_lock(pool);
+    }
+    sp_pool_unlock(pool);
+}
+
+/* ---- Polling ---- */
+
+static sp_batch_t *oldest_recorded(sp_arena_t *arena)
+{
+    SP_LIST_EACH (link, &arena->batches) {
+        if (sp_batch_at(link)->recorded)
+            return sp_batch_at(link);
+    }
+    return NULL;
+}
+
+static void poll_arena(sp_arena_t *arena)
+{
+    sp_pool_t *pool = arena->pool;
+    for (sp_batch_t *batch; (batch = oldest_recorded(arena));) {
+        pool->stats.fence_queries++;
+        sp_batch_unlock(pool, batch);
+        CUresult result = sp_cuda.event_query(batch->event);
+        if (!sp_batch_relock(pool, batch) || result)
+            return;
+        sp_batch_complete_through(arena, batch->serial);
+    }
+}
+
+void sp_fence_poll(sp_pool_t *pool)
+{
+    size_t count = 0;
+    SP_LIST_EACH (link, &pool->fencing)
+        count++;
+    /* The list changes whenever the lock is dropped, so rotate it rather than walk it. */
+    for (; count > 0 && !sp_list_is_empty(&pool->fencing) && !SP_LOAD(pool->dead); count--) {
+        sp_arena_t *arena = fencing_arena_at(pool->fencing.next);
+        sp_list_remove(&arena->in_fencing);
+        sp_list_append(&pool->fencing, &arena->in_fencing);
+        poll_arena(arena);
+    }
+}
+
+/* ---- Taking memory whose fence has not completed ---- */
+
+uint64_t sp_fence_take_back(sp_arena_t *arena, uint64_t span)
+{
+    uint64_t taken = 0;
+    bool enough = arena->exiting; /* its stream may have been replaced: see check_stream() */
+    for (sp_list_t *link = arena->batches.prev; link != &arena->batches && !enough;) {
+        sp_batch_t *batch = sp_batch_at(link);
+        link = link->prev;
+        if (!batch->parcel.bytes)
+            continue;
+        taken += batch->parcel.bytes;
+        sp_parcel_unpack(&batch->parcel, arena);
+        sp_batch_drop_if_empty(batch);
+        sp_biased_lock(&arena->lock);
+        enough = sp_cache_find(&arena->cache, span) != NULL;
+        sp_biased_unlock(&arena->lock);
+    }
+    return taken;
+}
+
+static sp_batch_t *find_lender(sp_pool_t *pool, uint64_t span)
+{
+    SP_LIST_EACH (arena_link, &pool->fencing) {
+        SP_LIST_EACH (link, &fencing_arena_at(arena_link)->batches) {
+            sp_batch_t *batch = sp_batch_at(link);
+            if (batch->recorded && batch->parcel.largest >= span)
+                return batch;
+        }
+    }
+    return NULL;
+}
+
+uint64_t sp_fence_borrow(sp_arena_t *arena, uint64_t span)
+{
+    sp_pool_t *pool = arena->pool;
+    sp_batch_t *batch = find_lender(pool, span);
+    if (!batch)
+        return 0;
+    arena->fence_waits++;
+    pool->stats.fence_waits++;
+    sp_batch_unlock(pool, batch);
+    CUresult result = sp_cuda.stream_wait(arena->stream.handle, batch->event, 0);
+    if (!sp_batch_relock(pool, batch) || result)
+        return 0;
+    uint64_t taken = batch->parcel.bytes;
+    sp_parcel_unpack(&batch->parcel, arena);
+    sp_batch_drop_if_empty(batch);
+    return taken;
+}
+
+/* ---- Sweeping ---- */
+
+uint64_t sp_fence_begin_sweep(sp_pool_t *pool)
+{
+    SP_LIST_EACH (arena_link, &pool->arenas) {
+        sp_arena_t *arena = SP_LIST_ITEM(arena_link, sp_arena_t, in_pool);
+        sp_arena_begin_visit(arena);
+        sp_parcel_pack_all(&pool->swept, arena);
+        sp_arena_end_visit(arena);
+        sp_budget_reset(arena);
+        SP_LIST_EACH (link, &arena->batches)
+            sp_parcel_merge(&pool->swept, &sp_batch_at(link)->parcel);
+    }
+    return pool->batch_serial;
+}
+
+void sp_fence_end_sweep(sp_pool_t *pool, uint64_t mark)
+{
+    sp_parcel_settle(&pool->swept, pool);
+    SP_LIST_EACH (link, &pool->fencing)
+        sp_batch_complete_through(fencing_arena_at(link), mark);
+}

@@ -1,0 +1,138 @@
+#include "pool/pool.h"
+
+#include "base/error.h"
+#include "base/meta.h"
+#include "pool/arena.h"
+#include "pool/budget.h"
+#include "pool/fence.h"
+#include "pool/slab.h"
+
+#include <unistd.h>
+
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER; /* for adding to the list */
+static sp_pool_t *_Atomic newest;
+
+sp_pool_t *sp_pool_newest(void)
+{
+    return SP_ACQUIRE(newest);
+}
+
+static sp_pool_t *find(unsigned long long context_id)
+{
+    sp_pool_t *pool = sp_pool_newest();
+    while (pool && pool->context.id != context_id)
+        pool = pool->next;
+    return pool;
+}
+
+static streampool_status_t describe_device(const sp_context_t *context, CUdevice *device,
+                                           size_t *bytes)
+{
+    sp_scope_t scope;
+    CUresult result = sp_context_enter(context, &scope);
+    if (!result)
+        result = sp_cuda.context_device(device);
+    sp_context_leave(scope);
+    if (result)
+        return sp_driver_status(result, "cuCtxGetDevice");
+    return sp_driver_status(sp_cuda.device_memory(bytes, *device), "cuDeviceTotalMem");
+}
+
+static void init_containers(sp_pool_t *pool)
+{
+    /* The lock is held for less time than a sleep takes, so waiters should spin first. */
+    pool->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    pthread_mutex_init(&pool->grow_turn, NULL);
+    pthread_mutex_init(&pool->reclaim_turn, NULL);
+    sp_list_init(&pool->slabs);
+    sp_list_init(&pool->arenas);
+    sp_list_init(&pool->fencing);
+    sp_list_init(&pool->spare_batches);
+    for (size_t i = 0; i < SP_POOL_BUCKETS; i++)
+        sp_list_init(&pool->buckets[i]);
+}
+
+static sp_pool_t *create(const sp_context_t *context, CUdevice device, uint64_t device_bytes)
+{
+    sp_pool_t *pool = sp_meta_alloc(sizeof *pool);
+    if (!pool)
+        return NULL;
+    pool->context = *context;
+    pool->process = getpid();
+    pool->device = device;
+    pool->device_bytes = device_bytes;
+    init_containers(pool);
+    sp_budget_load_base(pool);
+
+    sp_stream_t legacy = {.kind = STREAMPOOL_ARENA_LEGACY, .handle = CU_STREAM_LEGACY};
+    pool->legacy_arena = sp_arena_open(pool, legacy);
+    pool->sync_arena = sp_arena_open(pool, (sp_stream_t){.kind = STREAMPOOL_ARENA_SYNC});
+    if (!pool->legacy_arena || !pool->sync_arena) {
+        sp_meta_free(pool->legacy_arena);
+        sp_meta_free(pool->sync_arena);
+        sp_meta_free(pool);
+        return NULL;
+    }
+    return pool;
+}
+
+static SP_NOINLINE streampool_status_t add(const sp_context_t *context, sp_pool_t **out)
+{
+    CUdevice device = 0;
+    size_t device_bytes = 0;
+    streampool_status_t status = describe_device(context, &device, &device_bytes);
+    if (status)
+        return status;
+
+    pthread_mutex_lock(&registry_lock);
+    sp_pool_t *pool = find(context->id);
+    if (!pool && (pool = create(context, device, device_bytes))) {
+        pool->next = sp_pool_newest();
+        SP_RELEASE(newest, pool);
+    }
+    pthread_mutex_unlock(&registry_lock);
+    if (!pool)
+        return SP_FAIL_HOST_MEMORY();
+
+    /* The same handle with another id is a context that was reset, or destroyed. */
+    for (sp_pool_t *older = pool->next; older; older = older->next)
+        if (older->context.handle == context->handle)
+            sp_pool_retire(older);
+    *out = pool;
+    return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t sp_pool_of(const sp_context_t *context, sp_pool_t **pool)
+{
+    *pool = find(context->id);
+    return *pool ? STREAMPOOL_SUCCESS : add(context, pool);
+}
+
+streampool_status_t sp_pool_current(sp_pool_t **pool)
+{
+    sp_context_t context;
+    streampool_status_t status = sp_context_current(&context);
+    return status ? status : sp_pool_of(&context, pool);
+}
+
+CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope)
+{
+    *scope = (sp_scope_t){0};
+    if (SP_LOAD(pool->dead))
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    CUresult result = sp_context_enter(&pool->context, scope);
+    if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        sp_pool_retire(pool);
+    return result;
+}
+
+void sp_pool_retire(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    if (!SP_LOAD(pool->dead)) {
+        SP_STORE(pool->dead, true);
+        sp_fence_end_sweep(pool, sp_fence_begin_sweep(pool));
+        sp_slab_forget_all(pool);
+    }
+    sp_pool_unlock(pool);
+}

@@ -1,0 +1,35 @@
+/* The process's pools: one for each CUDA context. */
+#ifndef SP_POOL_POOL_H
+#define SP_POOL_POOL_H
+
+#include "pool/types.h"
+
+/* The newest pool, dead or alive, or NULL. The rest follow through `next`. Needs no lock. */
+sp_pool_t *sp_pool_newest(void);
+
+/* The context's pool, made now if it has none. */
+streampool_status_t sp_pool_of(const sp_context_t *context, sp_pool_t **pool);
+
+/* The same for the calling thread's context. */
+streampool_status_t sp_pool_current(sp_pool_t **pool);
+
+static inline void sp_pool_lock(sp_pool_t *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+}
+
+static inline void sp_pool_unlock(sp_pool_t *pool)
+{
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/*
+ * Makes the pool's context current until sp_context_leave(), and retires the pool if that context
+ * is gone. Call it with no pool locked.
+ */
+CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope);
+
+/* Forgets the slabs, blocks and events of a pool whose context is gone, without freeing them. */
+void sp_pool_retire(sp_pool_t *pool);
+
+#endif

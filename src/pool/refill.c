@@ -1,0 +1,258 @@
+/*
+ * The sources are tried from the cheapest to the dearest:
+ *
+ *   1. the reserve;
+ *   2. the arena's own batches, which its stream need not wait for;
+ *   3. batches whose fences have completed meanwhile;
+ *   4. neighbours that are partly in the arena and partly in the reserve;
+ *   5. another stream's batch, behind a wait, if much is pending: the wait ties two streams
+ *      together, but growing for ever ahead of a slow device is worse;
+ *   6. a new slab;
+ *   7. another stream's batch, however little is pending;
+ *   8. everything that any arena holds, after waiting for the whole context;
+ *   9. a new slab, after returning the idle ones.
+ *
+ * A source returns STREAMPOOL_ERROR_OUT_OF_MEMORY, with no message, to pass the request on. Each
+ * is called with the pool locked, and cuts the block before another thread can take what it found.
+ */
+#include "pool/refill.h"
+
+#include "base/error.h"
+#include "base/size.h"
+#include "pool/arena.h"
+#include "pool/budget.h"
+#include "pool/fence.h"
+#include "pool/pool.h"
+#include "pool/reclaim.h"
+#include "pool/slab.h"
+#include "pool/stats.h"
+
+#define NOT_HERE STREAMPOOL_ERROR_OUT_OF_MEMORY
+
+/* Much is pending: more than both this and a quarter of the pool, or very many batches. */
+#define MUCH_PENDING (64 * SP_MIB)
+enum {
+    MANY_BATCHES = 256,
+    /* Other threads allocate and free during the wait, so one sweep may miss what would fit. */
+    SWEEPS = 3
+};
+
+typedef struct refill {
+    sp_pool_t *pool;
+    sp_arena_t *arena;
+    sp_request_t request;
+    uint64_t span;
+    uint64_t address; /* the result */
+    bool wants_fence;
+} refill_t;
+
+static struct {
+    pthread_mutex_t lock;
+    streampool_oom_handler_t handler;
+    void *data;
+} on_failure = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* The caller is visiting the arena. */
+static streampool_status_t cut_block(refill_t *refill)
+{
+    if (!sp_cache_find(&refill->arena->cache, refill->span))
+        return NOT_HERE;
+    refill->address = sp_arena_carve(refill->arena, refill->request);
+    sp_arena_live(refill->arena);
+    refill->wants_fence = sp_budget_wants_fence(refill->arena);
+    return refill->address ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
+}
+
+/* After the arena was given `bytes` from batches. */
+static streampool_status_t from_arena(refill_t *refill, uint64_t bytes)
+{
+    if (!bytes)
+        return NOT_HERE;
+    sp_budget_earn(refill->arena, bytes);
+    sp_arena_begin_visit(refill->arena);
+    streampool_status_t status = cut_block(refill);
+    sp_arena_end_visit(refill->arena);
+    return status;
+}
+
+static streampool_status_t from_reserve(refill_t *refill)
+{
+    sp_arena_t *arena = refill->arena;
+    sp_heap_t *reserve = &refill->pool->reserve;
+    uint64_t wanted = sp_budget_refill_size(arena, refill->span);
+    sp_range_t *range = sp_heap_find(reserve, wanted);
+    if (!range && !(range = sp_heap_find(reserve, refill->span)))
+        return NOT_HERE;
+
+    sp_arena_begin_visit(arena);
+    range = sp_heap_carve(reserve, range, sp_min(wanted, sp_range_size(range)));
+    if (range) {
+        sp_budget_earn(arena, sp_range_size(range));
+        sp_cache_insert(&arena->cache, range);
+    }
+    streampool_status_t status = range ? cut_block(refill) : SP_FAIL_HOST_MEMORY();
+    sp_arena_end_visit(arena);
+    return status;
+}
+
+static streampool_status_t from_own_batches(refill_t *refill)
+{
+    return from_arena(refill, sp_fence_take_back(refill->arena, refill->span));
+}
+
+static streampool_status_t from_completed_batches(refill_t *refill)
+{
+    sp_fence_poll(refill->pool);
+    return from_reserve(refill);
+}
+
+static streampool_status_t from_arena_and_reserve(refill_t *refill)
+{
+    sp_arena_t *arena = refill->arena;
+    sp_arena_begin_visit(arena);
+    sp_cache_annex(&arena->cache, &refill->pool->reserve, refill->span);
+    streampool_status_t status = cut_block(refill);
+    sp_arena_end_visit(arena);
+    return status;
+}
+
+static streampool_status_t from_another_stream(refill_t *refill)
+{
+    if (refill->arena->stream.kind == STREAMPOOL_ARENA_SYNC)
+        return NOT_HERE; /* it has no stream to make wait */
+    streampool_status_t status = from_arena(refill, sp_fence_borrow(refill->arena, refill->span));
+    return status == NOT_HERE ? from_reserve(refill) : status;
+}
+
+static streampool_status_t from_another_stream_if_much_is_pending(refill_t *refill)
+{
+    const sp_pool_t *pool = refill->pool;
+    bool much = pool->stats.pending_bytes > sp_max(MUCH_PENDING, pool->stats.reserved_bytes / 4);
+    return much || pool->batch_count > MANY_BATCHES ? from_another_stream(refill) : NOT_HERE;
+}
+
+/* Turns rank above the pool's lock. */
+static void wait_for_turn(sp_pool_t *pool, pthread_mutex_t *turn)
+{
+    sp_pool_unlock(pool);
+    pthread_mutex_lock(turn);
+    sp_pool_lock(pool);
+}
+
+static streampool_status_t from_new_slab(refill_t *refill)
+{
+    sp_pool_t *pool = refill->pool;
+    wait_for_turn(pool, &pool->grow_turn);
+    streampool_status_t status = from_reserve(refill); /* the thread before may have made room */
+    if (status == NOT_HERE && !(status = sp_slab_grow(pool, refill->span)))
+        status = from_reserve(refill);
+    pthread_mutex_unlock(&pool->grow_turn);
+    return status;
+}
+
+static streampool_status_t from_sweep(refill_t *refill)
+{
+    streampool_status_t status = sp_reclaim_all(refill->pool);
+    if (status || (status = from_reserve(refill)) != NOT_HERE)
+        return status;
+    status = sp_slab_return_idle(refill->pool, 0, true);
+    return status ? status : from_new_slab(refill);
+}
+
+static bool has_unswept_memory(sp_pool_t *pool)
+{
+    return sp_stats_collect(pool).cached_bytes > pool->reserve.bytes || pool->stats.pending_bytes;
+}
+
+static streampool_status_t from_everywhere(refill_t *refill)
+{
+    sp_pool_t *pool = refill->pool;
+    wait_for_turn(pool, &pool->reclaim_turn);
+    streampool_status_t status = from_reserve(refill);
+    for (int sweep = 0; status == NOT_HERE && sweep < SWEEPS; sweep++)
+        if (sweep == 0 || has_unswept_memory(pool))
+            status = from_sweep(refill);
+    pthread_mutex_unlock(&pool->reclaim_turn);
+    return status;
+}
+
+/* Sources 2 to 9, which call the driver. Call it with no lock held. */
+static streampool_status_t from_further_afield(refill_t *refill)
+{
+    static streampool_status_t (*const sources[])(refill_t *) = {
+        from_own_batches,       from_completed_batches,
+        from_arena_and_reserve, from_another_stream_if_much_is_pending,
+        from_new_slab,          from_another_stream,
+        from_everywhere,
+    };
+    sp_scope_t scope;
+    CUresult result = sp_pool_enter(refill->pool, &scope);
+    if (result)
+        return sp_driver_status(result, "cuCtxPushCurrent");
+    /* A request that can never fit is refused without disturbing anyone. */
+    size_t count = refill->span <= sp_slab_capacity(refill->pool) ? SP_COUNT(sources) : 0;
+    streampool_status_t status = NOT_HERE;
+    sp_pool_lock(refill->pool);
+    for (size_t i = 0; i < count && status == NOT_HERE; i++)
+        status = sources[i](refill);
+    sp_pool_unlock(refill->pool);
+    sp_context_leave(scope);
+    return status;
+}
+
+static streampool_status_t from_anywhere(refill_t *refill)
+{
+    sp_pool_lock(refill->pool);
+    refill->arena->refills++;
+    refill->arena->largest_request = sp_max(refill->arena->largest_request, refill->span);
+    streampool_status_t status = from_reserve(refill);
+    sp_pool_unlock(refill->pool);
+    return status == NOT_HERE ? from_further_afield(refill) : status;
+}
+
+/* ---- Running out ---- */
+
+void streampool_set_oom_handler(streampool_oom_handler_t handler, void *data)
+{
+    pthread_mutex_lock(&on_failure.lock);
+    on_failure.handler = handler;
+    on_failure.data = data;
+    pthread_mutex_unlock(&on_failure.lock);
+}
+
+static bool handler_wants_retry(uint64_t size)
+{
+    pthread_mutex_lock(&on_failure.lock);
+    streampool_oom_handler_t handler = on_failure.handler;
+    void *data = on_failure.data;
+    pthread_mutex_unlock(&on_failure.lock);
+    return handler && handler(size, data);
+}
+
+static streampool_status_t give_up(sp_pool_t *pool, uint64_t size)
+{
+    sp_pool_lock(pool);
+    pool->stats.failed_allocations++;
+    streampool_stats_t stats = sp_stats_collect(pool);
+    sp_pool_unlock(pool);
+    uint64_t capacity = sp_slab_capacity(pool);
+    return SP_FAIL(STREAMPOOL_ERROR_OUT_OF_MEMORY,
+                   "no room for %s on device %d: %s live, %s reserved, and %s is %s", SP_SIZE(size),
+                   pool->device, SP_SIZE(stats.live_bytes), SP_SIZE(stats.reserved_bytes),
+                   capacity + SP_GRAIN > pool->device_bytes ? "the device's size" : "max_size",
+                   SP_SIZE(capacity));
+}
+
+streampool_status_t sp_refill(sp_arena_t *arena, sp_request_t request, uint64_t *address)
+{
+    refill_t refill = {arena->pool, arena, request, .span = sp_request_span(request)};
+    streampool_status_t status = from_anywhere(&refill);
+    while (status == NOT_HERE && handler_wants_retry(request.size))
+        status = from_anywhere(&refill);
+    if (status)
+        return status == NOT_HERE ? give_up(arena->pool, request.size) : status;
+    if (refill.wants_fence && arena->stream.kind != STREAMPOOL_ARENA_SYNC)
+        sp_fence_hand_back(arena, SP_HAND_BACK_EXCESS);
+    *address = refill.address;
+    return STREAMPOOL_SUCCESS;
+}

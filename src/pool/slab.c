@@ -1,0 +1,222 @@
+#include "pool/slab.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/meta.h"
+#include "base/option.h"
+#include "pool/budget.h"
+#include "pool/pool.h"
+#include "pool/use.h"
+#include "range/map.h"
+
+/* The driver maps memory in pages of this size, so a slab may as well fill its last one. */
+#define DRIVER_PAGE (2 * SP_MIB)
+
+/* A large pool grows by this part of its size, since no block can cross the end of a slab. */
+enum {
+    GROWTH_DIVISOR = 16
+};
+
+uint64_t sp_slab_capacity(const sp_pool_t *pool)
+{
+    uint64_t limit = sp_option_bytes(SP_OPTION_MAX_SIZE, pool->device_bytes);
+    return sp_min(limit, sp_min(pool->device_bytes, SP_RANGE_LIMIT - 1)) / SP_GRAIN * SP_GRAIN;
+}
+
+static sp_slab_t *find_overlap(sp_pool_t *pool, uint64_t start, uint64_t size)
+{
+    SP_LIST_EACH (link, &pool->slabs) {
+        sp_slab_t *slab = sp_slab_at(link);
+        if (start - slab->start < slab->size || slab->start - start < size)
+            return slab;
+    }
+    return NULL;
+}
+
+sp_slab_t *sp_slab_containing(sp_pool_t *pool, uint64_t address)
+{
+    return find_overlap(pool, address, 1);
+}
+
+/* ---- Growing ---- */
+
+/* The driver has given us these addresses, so any other pool that had them has lost its context. */
+static void retire_previous_owners(sp_pool_t *pool, const sp_slab_t *slab)
+{
+    for (sp_pool_t *other = sp_pool_newest(); other; other = other->next) {
+        if (other == pool)
+            continue;
+        sp_pool_lock(other);
+        bool overlaps = find_overlap(other, slab->start, slab->size) != NULL;
+        sp_pool_unlock(other);
+        if (overlaps)
+            sp_pool_retire(other);
+    }
+}
+
+static streampool_status_t take_from_driver(sp_pool_t *pool, sp_slab_t *slab)
+{
+    CUdeviceptr start = 0;
+    CUresult result = sp_cuda.alloc(&start, slab->size);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    if (result)
+        return sp_driver_status(result, "cuMemAlloc");
+    if (start % SP_GRAIN || !sp_map_cover(start, start + slab->size)) {
+        sp_cuda.free(start);
+        return SP_FAIL(STREAMPOOL_ERROR_HOST_MEMORY, "cannot index a slab at %#llx", start);
+    }
+    slab->start = start;
+    retire_previous_owners(pool, slab);
+    sp_log(SP_LOG_DEBUG, "took a slab of %s at %#llx", SP_SIZE(slab->size), start);
+    return STREAMPOOL_SUCCESS;
+}
+
+static streampool_status_t add(sp_pool_t *pool, uint64_t size, bool initial)
+{
+    sp_slab_t *slab = sp_meta_alloc(sizeof *slab);
+    sp_range_t *first = slab ? sp_stock_take(&pool->reserve.stock) : NULL;
+    if (!first) {
+        sp_meta_free(slab);
+        return SP_FAIL_HOST_MEMORY();
+    }
+    *slab = (sp_slab_t){.size = size, .first = first, .initial = initial};
+    sp_pool_unlock(pool);
+    streampool_status_t status = take_from_driver(pool, slab);
+    sp_pool_lock(pool);
+    if (status) {
+        sp_stock_put(&pool->reserve.stock, first);
+        sp_meta_free(slab);
+        return status;
+    }
+    sp_heap_add_chain(&pool->reserve, first, slab->start, size);
+    sp_list_prepend(&pool->slabs, &slab->link);
+
+    streampool_stats_t *stats = &pool->stats;
+    stats->slabs_taken++;
+    stats->reserved_bytes += size;
+    stats->peak_reserved_bytes = sp_max(stats->peak_reserved_bytes, stats->reserved_bytes);
+    sp_budget_tighten_all(pool);
+    return STREAMPOOL_SUCCESS;
+}
+
+/* `bytes` in whole pages, or all the room that is left if that is less. */
+static uint64_t fit(uint64_t bytes, uint64_t room)
+{
+    return sp_min(sp_align_up(bytes, DRIVER_PAGE), room);
+}
+
+static streampool_status_t add_initial(sp_pool_t *pool, uint64_t span, uint64_t room)
+{
+    uint64_t wanted = sp_option_bytes(SP_OPTION_INITIAL_SIZE, pool->device_bytes);
+    streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    if (wanted > 0 && wanted <= pool->device_bytes)
+        status = add(pool, fit(sp_max(wanted, span), room), true);
+    pool->tried_initial_size = !status || status == STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    if (wanted > 0 && status == STREAMPOOL_ERROR_OUT_OF_MEMORY)
+        sp_log(SP_LOG_WARN, "initial_size: device %d has no room for %s; growing on demand instead",
+               pool->device, SP_SIZE(sp_max(wanted, span)));
+    return status;
+}
+
+streampool_status_t sp_slab_grow(sp_pool_t *pool, uint64_t span)
+{
+    uint64_t capacity = sp_slab_capacity(pool);
+    uint64_t room = capacity - sp_min(capacity, pool->stats.reserved_bytes);
+    streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    if (span > room)
+        return status;
+
+    uint64_t exact = fit(span, room);
+    uint64_t slab_size = sp_option_bytes(SP_OPTION_SLAB_SIZE, pool->device_bytes);
+    uint64_t step = fit(sp_max(slab_size, pool->stats.reserved_bytes / GROWTH_DIVISOR), room);
+    if (!pool->tried_initial_size)
+        status = add_initial(pool, span, room);
+    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && step > exact)
+        status = add(pool, step, false);
+    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY)
+        status = add(pool, exact, false);
+    return status;
+}
+
+/* ---- Shrinking ---- */
+
+static void destroy(sp_pool_t *pool, sp_slab_t *slab)
+{
+    pool->stats.reserved_bytes -= slab->size;
+    sp_stock_put(&pool->reserve.stock, slab->first);
+    sp_meta_free(slab);
+}
+
+/* Moves the slabs to be returned to a list of the caller's. Their bytes count as pending. */
+static void set_aside_idle(sp_pool_t *pool, uint64_t keep, bool even_initial, sp_list_t *idle)
+{
+    uint64_t staying = pool->stats.reserved_bytes;
+    SP_LIST_EACH (link, &pool->slabs) {
+        sp_slab_t *slab = sp_slab_at(link);
+        if (!sp_heap_has_chain(&pool->reserve, slab->first) || staying - slab->size < keep ||
+            (slab->initial && !even_initial))
+            continue;
+        staying -= slab->size;
+        sp_heap_remove(&pool->reserve, slab->first);
+        pool->stats.pending_bytes += slab->size;
+        sp_list_remove(link);
+        sp_list_append(idle, link);
+    }
+}
+
+streampool_status_t sp_slab_return_idle(sp_pool_t *pool, uint64_t keep, bool even_initial)
+{
+    sp_list_t idle;
+    sp_list_init(&idle);
+    set_aside_idle(pool, keep, even_initial, &idle);
+
+    CUresult failure = CUDA_SUCCESS;
+    SP_LIST_EACH (link, &idle) {
+        sp_slab_t *slab = sp_slab_at(link);
+        sp_pool_unlock(pool);
+        CUresult result = sp_cuda.free(slab->start);
+        if (!result)
+            sp_log(SP_LOG_DEBUG, "returned a slab of %s", SP_SIZE(slab->size));
+        sp_pool_lock(pool);
+        sp_list_remove(link);
+        pool->stats.pending_bytes -= slab->size;
+        if (result) {
+            failure = result;
+            sp_list_append(&pool->slabs, link);
+            sp_heap_insert(&pool->reserve, slab->first);
+        } else {
+            pool->stats.slabs_returned++;
+            destroy(pool, slab);
+        }
+    }
+    return sp_driver_status(failure, "cuMemFree");
+}
+
+static void forget_live_blocks(sp_pool_t *pool, const sp_slab_t *slab)
+{
+    uint64_t end = slab->start + slab->size;
+    for (sp_range_t *block;
+         end > slab->start && (block = sp_map_find_below(end - 1, slab->start));) {
+        end = sp_range_start(block);
+        if (atomic_exchange(&block->holder, NULL)) {
+            sp_use_forget(block);
+            sp_heap_insert(&pool->reserve, block);
+        }
+    }
+}
+
+void sp_slab_forget_all(sp_pool_t *pool)
+{
+    SP_LIST_EACH (link, &pool->slabs) {
+        sp_slab_t *slab = sp_slab_at(link);
+        sp_list_remove(link);
+        forget_live_blocks(pool, slab);
+        if (sp_heap_has_chain(&pool->reserve, slab->first)) {
+            sp_heap_remove(&pool->reserve, slab->first);
+            destroy(pool, slab);
+        } else {
+            sp_meta_free(slab); /* another thread is freeing one of its blocks, and keeps it */
+        }
+    }
+}

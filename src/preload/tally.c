@@ -1,0 +1,43 @@
+#include "preload/tally.h"
+
+#include "base/log.h"
+#include "base/option.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static atomic_bool intercepted;
+static _Atomic pid_t intercepted_in; /* a forked child inherits both */
+
+static void tell_launcher(char mark)
+{
+    const char *path = secure_getenv(SP_RUN_TALLY_VARIABLE);
+    int file = path ? open(path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC) : -1;
+    if (file < 0)
+        return;
+    if (write(file, &mark, 1) != 1)
+        sp_log(SP_LOG_WARN, "cannot write to %s", path);
+    close(file);
+}
+
+void sp_tally_interception(void)
+{
+    if (SP_LIKELY(SP_LOAD(intercepted)) || atomic_exchange(&intercepted, true))
+        return;
+    SP_STORE(intercepted_in, getpid());
+    tell_launcher(SP_TALLY_INTERCEPTED);
+}
+
+/* A process that has nothing to do with CUDA reads no option unless statistics were asked for. */
+__attribute__((destructor)) static void finish(void)
+{
+    if (SP_LOAD(intercepted)) {
+        if (SP_LOAD(intercepted_in) == getpid())
+            tell_launcher(SP_TALLY_SUMMARISED);
+    } else if (!getenv(SP_RUN_TALLY_VARIABLE) &&
+               getenv(sp_option_describe(SP_OPTION_STATS)->variable) &&
+               sp_option_is_on(SP_OPTION_STATS)) {
+        sp_print(SP_TALLY_NOTHING);
+    }
+}

@@ -1,0 +1,97 @@
+/*
+ * A heap that puts off merging small ranges. A freed one waits on the shelf of its size class,
+ * where the next request of that class finds it for the price of a pop. Shelves are merged before
+ * a request is refused.
+ *
+ * The caller provides the lock. Zeroed memory is an empty cache.
+ */
+#ifndef SP_RANGE_CACHE_H
+#define SP_RANGE_CACHE_H
+
+#include "range/heap.h"
+
+/* Sizes up to SP_CACHE_SMALL round up to one of 4 classes for each doubling. */
+#define SP_CACHE_SMALL SP_MIB
+enum {
+    SP_CACHE_STEP_BITS = 2,
+    SP_CACHE_CLASSES = (20 - SP_GRAIN_BITS - SP_CACHE_STEP_BITS + 1) << SP_CACHE_STEP_BITS
+};
+
+typedef struct sp_cache {
+    uint64_t bytes; /* on the shelves and in the heap */
+    sp_range_t *shelves[SP_CACHE_CLASSES];
+    sp_heap_t heap;
+} sp_cache_t;
+
+/* Classes around `size` are 2^shift grains apart. */
+SP_INLINE unsigned sp_cache_shift(uint64_t size)
+{
+    uint64_t grains = (size - 1) >> SP_GRAIN_BITS;
+    return sp_high_bit(grains | (1U << SP_CACHE_STEP_BITS)) - SP_CACHE_STEP_BITS;
+}
+
+SP_INLINE unsigned sp_cache_class(uint64_t size)
+{
+    unsigned shift = sp_cache_shift(size);
+    return (shift << SP_CACHE_STEP_BITS) + (unsigned)((size - 1) >> (shift + SP_GRAIN_BITS));
+}
+
+/* The size of the range that serves a request for `size` bytes. */
+SP_INLINE uint64_t sp_cache_round(uint64_t size)
+{
+    return sp_align_up(size, size <= SP_CACHE_SMALL ? SP_GRAIN << sp_cache_shift(size) : SP_GRAIN);
+}
+
+/* A shelved range of sp_cache_round(size) bytes, or NULL. It is still in the map. */
+SP_INLINE sp_range_t *sp_cache_unshelve(sp_cache_t *cache, uint64_t size)
+{
+    if (size > SP_CACHE_SMALL)
+        return NULL;
+    sp_range_t *range = sp_range_pop(&cache->shelves[sp_cache_class(size)]);
+    if (range)
+        cache->bytes -= sp_range_size(range);
+    return range;
+}
+
+/* Adds any range, merging it at once. */
+SP_INLINE void sp_cache_insert(sp_cache_t *cache, sp_range_t *range)
+{
+    cache->bytes += sp_range_size(range);
+    sp_heap_insert(&cache->heap, range);
+}
+
+/* Adds a range that some cache gave out. */
+SP_INLINE void sp_cache_put(sp_cache_t *cache, sp_range_t *range)
+{
+    uint64_t size = sp_range_size(range);
+    if (size > SP_CACHE_SMALL) {
+        sp_cache_insert(cache, range);
+        return;
+    }
+    cache->bytes += size;
+    sp_range_push(&cache->shelves[sp_cache_class(size)], range);
+}
+
+/* A free range with at least `size` bytes, merging shelves as needed, or NULL. */
+sp_range_t *sp_cache_find(sp_cache_t *cache, uint64_t size);
+
+/* Cuts a rounded size from a range just found, and maps it. NULL if host memory ran out. */
+sp_range_t *sp_cache_carve(sp_cache_t *cache, sp_range_t *found, uint64_t size, uint64_t alignment);
+
+/*
+ * Looks for `size` bytes in a row that lie partly in the cache's heap and partly in `other`, which
+ * the caller has locked too, and moves the latter parts here. Returns the bytes that it moved.
+ * Takes time in proportion to the cache's ranges.
+ */
+uint64_t sp_cache_annex(sp_cache_t *cache, sp_heap_t *other, uint64_t size);
+
+/*
+ * Takes out every range and returns them as a stack, but for the holes: ranges below `hole_size`
+ * that touch a live range of `holder`, and so can merge only here when that one is freed.
+ */
+sp_range_t *sp_cache_evict(sp_cache_t *cache, const void *holder, uint64_t hole_size);
+
+/* For tests: NULL, or the first broken invariant. */
+const char *sp_cache_check(const sp_cache_t *cache);
+
+#endif

@@ -1,0 +1,76 @@
+/*
+ * A range is a run of addresses. The ranges cut from one slab form a chain, in address order.
+ *
+ * Each range has one owner at a time: a heap while it is free there, else whoever took it out.
+ * Neighbours may have different owners, and no lock covers a chain. That is safe because:
+ *  - a record's `start` is fixed, and the record goes away only by merging into its left
+ *    neighbour, which takes owning both. So an owner can always follow `right`;
+ *  - `left` is written by the owner of the left neighbour. It can be stale by the time that it is
+ *    followed, but records are never freed, only reused (stock.h);
+ *  - a neighbour is touched only if its `heap` is the one that the caller has locked, and no other
+ *    thread can make that true or false.
+ */
+#ifndef SP_RANGE_RANGE_H
+#define SP_RANGE_RANGE_H
+
+#include "base/compiler.h"
+
+/* Every start and size is a multiple of the grain. */
+#define SP_GRAIN_BITS 9
+#define SP_GRAIN (UINT64_C(1) << SP_GRAIN_BITS)
+
+/* Every size is below this. */
+#define SP_RANGE_LIMIT (UINT64_C(1) << 44)
+
+typedef struct sp_range sp_range_t;
+
+struct sp_range {
+    _Atomic uint64_t start; /* these two are atomic for lookups of bad pointers */
+    _Atomic uint64_t size;
+    sp_range_t *_Atomic left;
+    sp_range_t *right;
+    struct sp_heap *_Atomic heap; /* the heap that it is free in, or NULL */
+    void *_Atomic holder;         /* not NULL exactly while it is live; publishes the record */
+    union {
+        sp_range_t *next; /* in its owner's list */
+        size_t holds;     /* for the layer above, while it is in no list */
+    };
+    union {
+        sp_range_t *prev; /* in a heap's bin */
+        void *note;       /* for the layer above; NULL when it leaves a heap */
+    };
+};
+
+_Static_assert(sizeof(sp_range_t) <= 64, "a record fits one cache line");
+
+SP_INLINE uint64_t sp_range_start(const sp_range_t *range)
+{
+    return SP_LOAD(range->start);
+}
+
+SP_INLINE uint64_t sp_range_size(const sp_range_t *range)
+{
+    return SP_LOAD(range->size);
+}
+
+SP_INLINE uint64_t sp_range_end(const sp_range_t *range)
+{
+    return sp_range_start(range) + sp_range_size(range);
+}
+
+/* Stacks of ranges, linked through `next`. */
+SP_INLINE void sp_range_push(sp_range_t **stack, sp_range_t *range)
+{
+    range->next = *stack;
+    *stack = range;
+}
+
+SP_INLINE sp_range_t *sp_range_pop(sp_range_t **stack)
+{
+    sp_range_t *range = *stack;
+    if (range)
+        *stack = range->next;
+    return range;
+}
+
+#endif

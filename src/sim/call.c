@@ -1,0 +1,161 @@
+/* What every call goes through: the lock, start-up and shutdown, counting and injected faults. */
+#include "sim/internal.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct function {
+    char name[48];
+    size_t calls;
+    size_t skip, count;
+    CUresult result;
+} function_t;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static size_t waiters;
+static function_t functions[256];
+static _Atomic CUresult state = CUDA_ERROR_NOT_INITIALIZED;
+static _Thread_local size_t thread_calls;
+
+bool call_lock(void)
+{
+    return pthread_mutex_lock(&lock) == 0;
+}
+
+void call_unlock(const bool *locked)
+{
+    if (*locked)
+        pthread_mutex_unlock(&lock);
+}
+
+void call_sleep(void)
+{
+    waiters++;
+    pthread_cond_wait(&progress, &lock);
+    waiters--;
+}
+
+void call_wake_all(void)
+{
+    pthread_cond_broadcast(&progress);
+}
+
+static function_t *function_named(const char *name)
+{
+    size_t length = sp_min(strcspn(name, "_"), sizeof functions->name - 1);
+    size_t hash = 0;
+    for (size_t i = 0; i < length; i++)
+        hash = hash * 31 + (unsigned char)name[i];
+    for (;; hash++) {
+        function_t *function = &functions[hash % SP_COUNT(functions)];
+        if (!*function->name)
+            memcpy(function->name, name, length);
+        if (strncmp(function->name, name, length) == 0 && !function->name[length])
+            return function;
+    }
+}
+
+CUresult call_without_lock(void)
+{
+    thread_calls++;
+    return SP_LOAD(state);
+}
+
+static bool is_injected(const char *name, CUresult *result)
+{
+    function_t *function = function_named(name);
+    function->calls++;
+    if (function->skip || !function->count) {
+        function->skip -= function->skip > 0;
+        return false;
+    }
+    function->count--;
+    *result = function->result;
+    return true;
+}
+
+bool call_intercept(const char *function, CUresult *result)
+{
+    return (*result = call_without_lock()) || is_injected(function, result);
+}
+
+/* Exit handlers that were registered before cuInit find the driver gone. */
+static void shut_down(void)
+{
+    SP_STORE(state, CUDA_ERROR_DEINITIALIZED);
+}
+
+CUresult cuInit(unsigned flags)
+{
+    SIM_LOCK();
+    CUresult result = flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+    if (result || is_injected(__func__, &result))
+        return result;
+    if (SP_LOAD(state) == CUDA_ERROR_NOT_INITIALIZED) {
+        context_watch_exits();
+        atexit(shut_down);
+        SP_STORE(state, CUDA_SUCCESS);
+    }
+    return SP_LOAD(state);
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+    *version = CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name)
+{
+    switch (error) {
+#define NAME(code)                                                                                 \
+    case code:                                                                                     \
+        *name = #code;                                                                             \
+        return CUDA_SUCCESS
+        NAME(CUDA_SUCCESS);
+        NAME(CUDA_ERROR_INVALID_VALUE);
+        NAME(CUDA_ERROR_OUT_OF_MEMORY);
+        NAME(CUDA_ERROR_NOT_INITIALIZED);
+        NAME(CUDA_ERROR_NO_DEVICE);
+        NAME(CUDA_ERROR_INVALID_DEVICE);
+        NAME(CUDA_ERROR_INVALID_CONTEXT);
+        NAME(CUDA_ERROR_INVALID_HANDLE);
+        NAME(CUDA_ERROR_NOT_READY);
+        NAME(CUDA_ERROR_ILLEGAL_ADDRESS);
+        NAME(CUDA_ERROR_CONTEXT_IS_DESTROYED);
+        NAME(CUDA_ERROR_NOT_SUPPORTED);
+#undef NAME
+    default:
+        *name = NULL;
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+size_t sim_waiters(void)
+{
+    SIM_LOCK();
+    return waiters;
+}
+
+size_t sim_calls(const char *function)
+{
+    SIM_LOCK();
+    return function_named(function)->calls;
+}
+
+size_t sim_thread_calls(void)
+{
+    return thread_calls;
+}
+
+void sim_inject(const char *function, size_t skip, size_t count, CUresult result)
+{
+    SIM_LOCK();
+    function_t *entry = function_named(function);
+    entry->skip = skip;
+    entry->count = count;
+    entry->result = result;
+}

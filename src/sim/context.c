@@ -1,0 +1,226 @@
+/* Devices, contexts, and each thread's stack of them. */
+#include "sim/internal.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static context_t primaries[SIM_DEVICES];
+static context_t *created; /* never freed, so a stale handle gives an error */
+static unsigned long long last_id;
+static pthread_key_t exit_key;
+
+static _Thread_local struct {
+    context_t *contexts[32];
+    size_t depth;
+} stack;
+
+/* Like the driver's, this key is made in cuInit, so keys made later find the thread forgotten. */
+static void forget_thread(void *unused)
+{
+    SIM_LOCK();
+    (void)unused;
+    stack.depth = 0;
+    stream_drop_thread();
+}
+
+void context_watch_exits(void)
+{
+    pthread_key_create(&exit_key, forget_thread);
+}
+
+static context_t *top(void)
+{
+    return stack.depth ? stack.contexts[stack.depth - 1] : NULL;
+}
+
+static CUresult push(context_t *context)
+{
+    if (!context || stack.depth == SP_COUNT(stack.contexts))
+        return CUDA_ERROR_INVALID_VALUE;
+    stack.contexts[stack.depth++] = context;
+    pthread_setspecific(exit_key, &stack);
+    return CUDA_SUCCESS;
+}
+
+static CUresult check(const context_t *context)
+{
+    if (!context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return SP_LOAD(context->id) ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult context_current(context_t **context)
+{
+    return check(*context = top());
+}
+
+static void start(context_t *context, CUdevice device)
+{
+    context->device = device;
+    context->legacy = NULL;
+    sp_list_init(&context->streams);
+    SP_STORE(context->id, ++last_id);
+}
+
+static CUresult stop(context_t *context)
+{
+    if (check(context))
+        return CUDA_SUCCESS;
+    SIM_TRY(queue_wait_context(context));
+    SP_LIST_EACH (link, &context->streams)
+        sp_list_remove(link);
+    memory_drop_context(context);
+    event_drop_context(context);
+    SP_STORE(context->id, 0);
+    return CUDA_SUCCESS;
+}
+
+/* ---- Devices ---- */
+
+static CUresult check_device(CUdevice device)
+{
+    return device >= 0 && device < SIM_DEVICES ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    SIM_ENTER();
+    *count = SIM_DEVICES;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    SIM_ENTER();
+    *device = ordinal;
+    return check_device(ordinal);
+}
+
+CUresult cuDeviceGetName(char *name, int capacity, CUdevice device)
+{
+    SIM_ENTER();
+    snprintf(name, (size_t)capacity, "streampool simulated device");
+    return check_device(device);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    SIM_ENTER();
+    SIM_TRY(check_device(device));
+    *context = &primaries[device];
+    if (check(*context))
+        start(*context, device);
+    (*context)->retains++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
+{
+    SIM_ENTER();
+    SIM_TRY(check_device(device));
+    if (!primaries[device].retains)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return --primaries[device].retains ? CUDA_SUCCESS : stop(&primaries[device]);
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
+{
+    SIM_ENTER();
+    SIM_TRY(check_device(device));
+    return stop(&primaries[device]);
+}
+
+/* ---- Contexts ---- */
+
+#if CUDA_VERSION >= 13000
+CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *params, unsigned flags, CUdevice device)
+{
+    (void)params;
+#else
+CUresult cuCtxCreate(CUcontext *context, unsigned flags, CUdevice device)
+{
+#endif
+    SIM_ENTER();
+    (void)flags;
+    SIM_TRY(check_device(device));
+    if (!(*context = calloc(1, sizeof **context)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    (*context)->next = created;
+    start(created = *context, device);
+    return push(*context);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context)
+{
+    SIM_ENTER();
+    SIM_TRY(check(context));
+    stack.depth -= top() == context;
+    return stop(context);
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    SIM_TRY(call_without_lock());
+    *context = top();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+    SIM_ENTER();
+    stack.depth -= stack.depth > 0;
+    return context ? push(context) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context)
+{
+    SIM_ENTER();
+    return push(context);
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context)
+{
+    SIM_ENTER();
+    if (!top())
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (context)
+        *context = top();
+    stack.depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
+{
+    SIM_TRY(call_without_lock());
+    context = context ? context : top();
+    SIM_TRY(check(context));
+    *id = SP_LOAD(context->id);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    SIM_ENTER();
+    if (!top())
+        return CUDA_ERROR_INVALID_CONTEXT;
+    *device = top()->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    SIM_ENTER();
+    SIM_TRY(check(top()));
+    return queue_wait_context(top());
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
+{
+    SIM_ENTER();
+    SIM_TRY(check(top()));
+    SIM_TRY(check(peer));
+    if (flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    return peer->device == top()->device ? CUDA_ERROR_PEER_ACCESS_UNSUPPORTED : CUDA_SUCCESS;
+}

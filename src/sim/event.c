@@ -1,0 +1,91 @@
+/* An event is a copy of a stream's clock. One that was never recorded has completed. */
+#include "sim/internal.h"
+
+#include <stdlib.h>
+
+struct CUevent_st {
+    sp_list_t link;
+    context_t *context;
+    vclock_t clock;
+};
+
+static sp_list_t events = {&events, &events};
+static size_t event_count;
+
+static void destroy(CUevent event)
+{
+    sp_list_remove(&event->link);
+    vclock_clear(&event->clock);
+    free(event);
+    event_count--;
+}
+
+void event_drop_context(const context_t *context)
+{
+    SP_LIST_EACH (link, &events) {
+        CUevent event = SP_LIST_ITEM(link, struct CUevent_st, link);
+        if (event->context == context)
+            destroy(event);
+    }
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    SIM_ENTER();
+    (void)flags;
+    context_t *context = NULL;
+    SIM_TRY(context_current(&context));
+    if (!(*event = calloc(1, sizeof **event)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    (*event)->context = context;
+    sp_list_append(&events, &(*event)->link);
+    event_count++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy_v2(CUevent event)
+{
+    SIM_ENTER();
+    destroy(event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream handle)
+{
+    SIM_ENTER();
+    stream_t *stream = NULL;
+    SIM_TRY(stream_find(handle, &stream));
+    if (stream->context != event->context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    SIM_TRY(queue_mark(stream));
+    event->clock.count = 0;
+    return vclock_join(&event->clock, &stream->clock);
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    SIM_ENTER();
+    return vclock_has_run(&event->clock) ? queue_wait(&event->clock) : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    SIM_ENTER();
+    return queue_wait(&event->clock);
+}
+
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags)
+{
+    SIM_ENTER();
+    (void)flags;
+    stream_t *stream = NULL;
+    SIM_TRY(stream_find(handle, &stream));
+    SIM_TRY(vclock_join(&stream->clock, &event->clock));
+    return queue_mark(stream);
+}
+
+size_t sim_events(void)
+{
+    SIM_LOCK();
+    return event_count;
+}

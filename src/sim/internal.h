@@ -1,0 +1,166 @@
+/* The simulated driver's insides. One lock, taken by SIM_ENTER(), guards all of them. */
+#ifndef SP_SIM_INTERNAL_H
+#define SP_SIM_INTERNAL_H
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+
+/* Exports that cuda.h declares only under other settings. */
+#undef cuMemAlloc
+#undef cuGetProcAddress
+CUresult cuMemAlloc(unsigned *address, unsigned size);
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags);
+CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream);
+#pragma GCC visibility pop
+
+#include "base/compiler.h"
+#include "base/list.h"
+#include "sim/sim.h"
+
+enum {
+    SIM_DEVICES = 2
+};
+
+/* ---- call.c ---- */
+
+bool call_lock(void);
+void call_unlock(const bool *locked);
+
+/* Takes the lock until the end of the block. */
+#define SIM_LOCK() __attribute__((cleanup(call_unlock), unused)) bool locked = call_lock()
+
+/* Counts the call. Returns true, with its result, if it must fail or be skipped. */
+bool call_intercept(const char *function, CUresult *result);
+
+/* The same for the calls that take no lock, and cannot be made to fail. */
+CUresult call_without_lock(void);
+
+/* Begins a driver function that needs cuInit. */
+#define SIM_ENTER()                                                                                \
+    SIM_LOCK();                                                                                    \
+    CUresult intercepted;                                                                          \
+    if (call_intercept(__func__, &intercepted))                                                    \
+    return intercepted
+
+#define SIM_TRY(expression)                                                                        \
+    do {                                                                                           \
+        CUresult tried = (expression);                                                             \
+        if (tried)                                                                                 \
+            return tried;                                                                          \
+    } while (0)
+
+/* Drops the lock until call_wake_all(). */
+void call_sleep(void);
+void call_wake_all(void);
+
+/* ---- vclock.c ---- */
+
+typedef struct stream stream_t;
+
+/* A point in a stream: after its first `tick` operations. */
+typedef struct moment {
+    stream_t *stream;
+    uint64_t tick;
+} moment_t;
+
+/* A vector clock: what something is ordered after, less what the host has seen finish. */
+typedef struct vclock {
+    moment_t *moments;
+    size_t count;
+} vclock_t;
+
+CUresult vclock_add(vclock_t *clock, moment_t moment);
+CUresult vclock_join(vclock_t *clock, const vclock_t *other);
+void vclock_clear(vclock_t *clock);
+bool vclock_covers(const vclock_t *clock, moment_t moment);
+bool vclock_has_run(const vclock_t *clock);
+
+/* The host has seen that all of it finished, so whatever is queued from now on comes after it. */
+void vclock_observe(const vclock_t *clock);
+
+/* ---- context.c ---- */
+
+typedef struct CUctx_st {
+    _Atomic unsigned long long id; /* 0 while it is destroyed */
+    CUdevice device;
+    unsigned retains;  /* of a primary context */
+    sp_list_t streams; /* that exist, or have work which the host has not seen finish */
+    stream_t *legacy;
+    struct CUctx_st *next;
+} context_t;
+
+CUresult context_current(context_t **context);
+
+/* Makes a thread's exit drop its contexts and its default streams. */
+void context_watch_exits(void);
+
+/* ---- stream.c ---- */
+
+struct stream {
+    sp_list_t in_context;
+    sp_list_t in_busy;
+    sp_list_t queue;
+    context_t *context;
+    unsigned long long id;
+    unsigned long long context_id;
+    bool blocking; /* takes turns with the legacy stream */
+    bool destroyed;
+    vclock_t clock; /* of its latest operation */
+    uint64_t queued, run, observed;
+    stream_t *next_of_thread;
+    stream_t *next; /* clocks point to streams, so they are never freed */
+};
+
+CUresult stream_find(CUstream handle, stream_t **stream);
+void stream_drop_thread(void);
+
+/* ---- queue.c ---- */
+
+/* Copies from `source`, or else fills with `byte`. */
+typedef struct work {
+    void *destination;
+    const void *source;
+    size_t size;
+    unsigned char byte;
+} work_t;
+
+/* Gives the next operation its place in the stream's order. Follow with queue_submit(). */
+CUresult queue_advance(stream_t *stream);
+CUresult queue_submit(stream_t *stream, work_t work);
+
+/* Both, for an operation that only marks a place. */
+CUresult queue_mark(stream_t *stream);
+
+/* Blocks until the clock has run, and observes it. */
+CUresult queue_wait(const vclock_t *clock);
+CUresult queue_wait_context(context_t *context);
+
+/* ---- memory.c ---- */
+
+typedef struct access {
+    uint64_t start, end;
+    moment_t moment;
+    bool writes;
+} access_t;
+
+typedef struct allocation {
+    sp_list_t link;
+    uint64_t start, size;
+    context_t *context;
+    access_t *accesses; /* that later ones may conflict with */
+    size_t access_count;
+} allocation_t;
+
+allocation_t *memory_find(uint64_t address);
+void memory_drop_context(const context_t *context);
+
+/* ---- checker.c ---- */
+
+/* Checks and records an access by the stream's latest operation. */
+CUresult checker_access(stream_t *stream, uint64_t start, uint64_t size, bool writes);
+
+/* ---- event.c ---- */
+
+void event_drop_context(const context_t *context);
+
+#endif

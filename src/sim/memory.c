@@ -1,0 +1,178 @@
+/* Device memory: anonymous mappings, which cost nothing until they are touched. */
+#include "sim/internal.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define PAGE (2 * SP_MIB)
+
+static uint64_t capacity = 80 * SP_GIB;
+static uint64_t used[SIM_DEVICES];
+static sp_list_t allocations = {&allocations, &allocations};
+static void *by_address; /* a tsearch() tree of the same */
+
+static int compare(const void *left, const void *right)
+{
+    const allocation_t *a = left;
+    const allocation_t *b = right;
+    return (a->start >= b->start + b->size) - (b->start >= a->start + a->size);
+}
+
+allocation_t *memory_find(uint64_t address)
+{
+    allocation_t **found =
+        tfind(&(allocation_t){.start = address, .size = 1}, &by_address, compare);
+    return found ? *found : NULL;
+}
+
+/* What an allocation takes from the device. */
+static uint64_t footprint(uint64_t size)
+{
+    return sp_align_up(size, size > SP_MIB ? PAGE : 512);
+}
+
+static uint64_t map_pages(uint64_t size)
+{
+    size = sp_align_up(size, PAGE);
+    char *mapping = mmap(NULL, size + PAGE, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapping == MAP_FAILED)
+        return 0;
+    uint64_t gap = sp_align_up((uintptr_t)mapping, PAGE) - (uintptr_t)mapping;
+    if (gap)
+        munmap(mapping, gap);
+    munmap(mapping + gap + size, PAGE - gap);
+    return (uintptr_t)mapping + gap;
+}
+
+static void release(allocation_t *allocation)
+{
+    tdelete(allocation, &by_address, compare);
+    sp_list_remove(&allocation->link);
+    used[allocation->context->device] -= footprint(allocation->size);
+    munmap(sp_as_pointer(allocation->start), sp_align_up(allocation->size, PAGE));
+    free(allocation->accesses);
+    free(allocation);
+}
+
+static CUresult allocate(CUdeviceptr *address, size_t size)
+{
+    context_t *context = NULL;
+    SIM_TRY(context_current(&context));
+    if (!address || !size)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (size > capacity || used[context->device] + footprint(size) > capacity)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    allocation_t *allocation = malloc(sizeof *allocation);
+    uint64_t start = allocation ? map_pages(size) : 0;
+    if (!start) {
+        free(allocation);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *allocation = (allocation_t){.start = start, .size = size, .context = context};
+    sp_list_append(&allocations, &allocation->link);
+    used[context->device] += footprint(size);
+    if (!tsearch(allocation, &by_address, compare)) {
+        release(allocation);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *address = start;
+    return CUDA_SUCCESS;
+}
+
+void memory_drop_context(const context_t *context)
+{
+    SP_LIST_EACH (link, &allocations) {
+        allocation_t *allocation = SP_LIST_ITEM(link, allocation_t, link);
+        if (allocation->context == context)
+            release(allocation);
+    }
+}
+
+static CUresult wait_and_free(CUdeviceptr address)
+{
+    allocation_t *allocation = memory_find(address);
+    if (!allocation || allocation->start != address)
+        return address ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+    SIM_TRY(queue_wait_context(allocation->context));
+    if (memory_find(address) != allocation)
+        return CUDA_ERROR_INVALID_VALUE;
+    release(allocation);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
+{
+    SIM_ENTER();
+    return allocate(address, size);
+}
+
+/* The 32-bit ancestor, which the resolver gives for old versions. */
+CUresult cuMemAlloc(unsigned *address, unsigned size)
+{
+    *address = 0;
+    return size ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
+{
+    SIM_ENTER();
+    (void)flags;
+    return allocate(address, size);
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address)
+{
+    SIM_ENTER();
+    return wait_and_free(address);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    SIM_ENTER();
+    (void)stream;
+    return wait_and_free(address);
+}
+
+CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
+{
+    return cuMemFreeAsync(address, stream ? stream : CU_STREAM_PER_THREAD);
+}
+
+CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
+{
+    SIM_ENTER();
+    context_t *context = NULL;
+    SIM_TRY(context_current(&context));
+    *free_bytes = capacity - sp_min(capacity, used[context->device]);
+    *total_bytes = capacity;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
+{
+    SIM_ENTER();
+    (void)device;
+    *bytes = capacity;
+    return CUDA_SUCCESS;
+}
+
+/* As in the driver, the handle of an interior pointer is that of the whole allocation. */
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+{
+    SIM_ENTER();
+    const allocation_t *allocation = memory_find(address);
+    if (!allocation)
+        return CUDA_ERROR_INVALID_VALUE;
+    memset(handle, 0, sizeof *handle);
+    memcpy(handle->reserved, &allocation->start, sizeof allocation->start);
+    return CUDA_SUCCESS;
+}
+
+void sim_set_memory(size_t bytes)
+{
+    SIM_LOCK();
+    capacity = bytes;
+}

@@ -1,0 +1,51 @@
+/*
+ * Controls for the simulated driver: a libcuda.so.1 on host memory, with two devices.
+ *
+ * Work runs as soon as it is queued, unless a test holds its stream back. Either way, the checker
+ * counts two accesses to the same bytes as ordered only if the program made them so, by stream
+ * order, by an event, or by seeing from the host that the first had finished.
+ */
+#ifndef SP_SIM_SIM_H
+#define SP_SIM_SIM_H
+
+#include <cuda.h>
+#include <stddef.h>
+
+#pragma GCC visibility push(default)
+
+/* Queues the likeness of a slow kernel, which ends when the host waits for it. */
+void sim_stall(CUstream stream);
+
+/* Queues the likeness of a kernel that ends only at sim_resume(). */
+void sim_block(CUstream stream);
+
+/* Ends every stall and block. */
+void sim_resume(void);
+
+/* The number of threads that are waiting for a blocked stream. */
+size_t sim_waiters(void);
+
+/* The number of unordered or out-of-bounds accesses since the last call. Each is also printed. */
+size_t sim_violations(void);
+
+/* Calls so far of a function, named without its suffixes. Not cuCtxGetId or cuCtxGetCurrent. */
+size_t sim_calls(const char *function);
+
+/* Calls so far of any function by this thread. */
+size_t sim_thread_calls(void);
+
+/*
+ * After `skip` more calls of the function, the next `count` do nothing and return `result`.
+ * With CUDA_SUCCESS, that is as if the caller had left them out.
+ */
+void sim_inject(const char *function, size_t skip, size_t count, CUresult result);
+
+/* Each device has 80 GiB until this is called. It costs host memory only where it is touched. */
+void sim_set_memory(size_t bytes);
+
+/* The number of events that exist. */
+size_t sim_events(void);
+
+#pragma GCC visibility pop
+
+#endif
