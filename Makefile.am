@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src $(CUDA_CPPFLAGS) \
-	$(JEMALLOC_CPPFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests \
+	$(CUDA_CPPFLAGS) $(JEMALLOC_CPPFLAGS) $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-plt -Wall -Wextra -Wshadow -Wconversion \
 	-Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
 
@@ -10,6 +10,7 @@ library_flags = -Wl,-z,nodelete -Wl,-Bsymbolic-functions
 
 EXTRA_DIST = src/libstreampool.map
 CLEANFILES =
+noinst_PROGRAMS =
 
 # ---- libstreampool ----
 
@@ -78,3 +79,15 @@ bin_streampool_SOURCES = \
 	src/cli/supervise.c
 bin_streampool_LDADD = libstreampool.la -lm
 bin_streampool_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib'
+
+# ---- Programs that use CUDA ----
+
+# The simulated driver serves as the stub to link. They get no path to it, so at run time they use
+# the real driver unless told otherwise.
+link_driver = -Lsim/.libs -l:libcuda.so.1
+
+nvcc = $(AM_V_GEN)$(MKDIR_P) $(@D) && $(or $(NVCC),nvcc) $(NVCC_LDFLAGS) -o $@
+nvcc_streampool = -I$(srcdir)/include -L.libs -lstreampool
+
+include examples/local.am
+include tests/local.am

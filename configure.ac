@@ -30,6 +30,6 @@ AC_OUTPUT
 
 AC_MSG_NOTICE([
   CUDA headers    $cuda_include
-  CUDA programs   ${NVCC:-not built: no nvcc}
+  nvcc            ${NVCC:-none; only the GPU tests need it}
   metadata heap   $metadata_heap
   tests (CMocka)  $have_cmocka])

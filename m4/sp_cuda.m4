@@ -1,6 +1,6 @@
 # SP_WITH_CUDA
 # Finds cuda.h, which is all that the libraries need of CUDA, and nvcc for the CUDA examples.
-# Sets CUDA_CPPFLAGS, NVCC, NVCC_LDFLAGS and the conditional HAVE_NVCC.
+# Sets CUDA_CPPFLAGS, NVCC and NVCC_LDFLAGS.
 AC_DEFUN([SP_WITH_CUDA], [
   AC_ARG_WITH([cuda],
     [AS_HELP_STRING([--with-cuda=DIR],
@@ -26,5 +26,4 @@ AC_DEFUN([SP_WITH_CUDA], [
   AC_ARG_VAR([NVCC], [the CUDA compiler, for the CUDA examples and tests])
   AC_PATH_PROG([NVCC], [nvcc], [], [$with_cuda/bin])
   AC_SUBST([NVCC_LDFLAGS], ["-L$with_cuda/lib"])
-  AM_CONDITIONAL([HAVE_NVCC], [test -n "$NVCC"])
 ])

@@ -122,7 +122,7 @@ STREAMPOOL_API streampool_status_t streampool_free_bound(void *ptr, streampool_b
 
 /*
  * Finds the live block that contains `ptr`. Either output may be NULL. Fails with
- * STREAMPOOL_ERROR_FOREIGN_POINTER or STREAMPOOL_ERROR_ALREADY_FREED. Makes no CUDA call.
+ * STREAMPOOL_ERROR_FOREIGN_POINTER or STREAMPOOL_ERROR_ALREADY_FREED.
  */
 STREAMPOOL_API streampool_status_t streampool_query(const void *ptr, void **base, size_t *size);
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* Adds a path to a list that the dynamic loader reads, and splits at any of `separators`. */
@@ -45,15 +46,17 @@ static int execute(char **command)
     return CLI_FAIL(status, "cannot run '%s': %s", command[0], strerror(errno));
 }
 
-static void report_tally(FILE *tally)
+static void report_tally(FILE *tally, int wait_status)
 {
+    int status = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0;
+    bool ran = status != CLI_NOT_FOUND && status != CLI_CANNOT_EXECUTE;
     size_t intercepted = 0;
     size_t summarised = 0;
     for (int mark; (mark = getc(tally)) != EOF;) {
         intercepted += mark == SP_TALLY_INTERCEPTED;
         summarised += mark == SP_TALLY_SUMMARISED;
     }
-    if (!intercepted)
+    if (!intercepted && ran)
         cli_complain(SP_TALLY_NOTHING);
     else if (summarised < intercepted)
         cli_complain("%zu of the %zu processes that used the pool gave no summary: they were "
@@ -75,7 +78,7 @@ static int execute_and_tally(char **command)
     if (wait_status < 0)
         cli_complain("cannot start '%s': %s", command[0], strerror(errno));
     else
-        report_tally(tally);
+        report_tally(tally, wait_status);
     unlink(path);
     if (tally)
         fclose(tally);

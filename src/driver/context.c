@@ -53,6 +53,15 @@ streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context)
                   : sp_context_identify(handle, context);
 }
 
+bool sp_context_is_gone(const sp_context_t *context)
+{
+    unsigned long long id = 0;
+    CUresult result = sp_cuda.context_id(context->handle, &id);
+    if (result == CUDA_SUCCESS)
+        return id != context->id;
+    return result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT;
+}
+
 CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope)
 {
     unsigned long long id = 0;
@@ -60,11 +69,9 @@ CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope)
     if (sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id == context->id)
         return CUDA_SUCCESS;
 
-    CUresult result = sp_cuda.context_id(context->handle, &id);
-    if (result == CUDA_ERROR_INVALID_CONTEXT || (result == CUDA_SUCCESS && id != context->id))
+    if (sp_context_is_gone(context))
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-    if (result == CUDA_SUCCESS)
-        result = sp_cuda.context_push(context->handle);
+    CUresult result = sp_cuda.context_push(context->handle);
     scope->pushed = result == CUDA_SUCCESS;
     return result;
 }

@@ -21,6 +21,9 @@ streampool_status_t sp_context_identify(CUcontext handle, sp_context_t *context)
 /* The context of a stream that is not a default stream. */
 streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context);
 
+/* Whether it has been destroyed or reset. */
+bool sp_context_is_gone(const sp_context_t *context);
+
 /* What sp_context_leave() must undo. */
 typedef struct sp_scope {
     bool pushed;

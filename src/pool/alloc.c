@@ -50,9 +50,8 @@ static SP_NOINLINE streampool_status_t on_stream(void **ptr, size_t size, uint64
 SP_INLINE streampool_status_t on_default_stream(void **ptr, size_t size)
 {
     sp_arena_t *home = sp_this_thread.home;
-    unsigned long long context_id;
-    if (SP_LIKELY(home && is_valid(ptr, size) && !sp_cuda.context_id(NULL, &context_id) &&
-                  context_id == home->context_id && sp_biased_enter(&home->lock))) {
+    if (SP_LIKELY(home && is_valid(ptr, size) && sp_thread_is_in_context_of(home) &&
+                  sp_biased_enter(&home->lock))) {
         uint64_t address = sp_arena_take(home, (sp_request_t){size, SP_GRAIN});
         sp_biased_exit(&home->lock);
         if (SP_LIKELY(address)) {

@@ -13,6 +13,8 @@ static uint64_t slab_start(uint64_t address)
         const sp_slab_t *slab = sp_slab_containing(pool, address);
         start = slab ? slab->start : 0;
         sp_pool_unlock(pool);
+        if (start && !sp_pool_is_alive(pool))
+            start = 0; /* the driver may have given the address to someone else since */
     }
     return start;
 }
@@ -20,7 +22,8 @@ static uint64_t slab_start(uint64_t address)
 static streampool_status_t find_containing(const void *ptr, const sp_range_t **block)
 {
     uint64_t address = (uintptr_t)ptr;
-    if ((*block = sp_map_find(address)))
+    const sp_arena_t *origin = (*block = sp_map_find(address)) ? SP_ACQUIRE((*block)->holder) : NULL;
+    if (origin && sp_pool_is_alive(origin->pool))
         return STREAMPOOL_SUCCESS;
     uint64_t lowest = slab_start(address);
     if (!lowest)

@@ -42,7 +42,8 @@ uint64_t sp_budget_hole_size(const sp_arena_t *arena)
 {
     if (keeps_nothing(arena) || sp_budget_is_mostly_idle(arena))
         return 0;
-    return sp_max(REFILL_SIZE, sp_min(HOLE_REQUESTS * arena->largest_request, HOLE_SIZE_LIMIT));
+    uint64_t usual = sp_min(HOLE_REQUESTS * arena->largest_request, HOLE_SIZE_LIMIT);
+    return sp_max(REFILL_SIZE, sp_min(usual, arena->live));
 }
 
 /* With a margin in proportion, since finding the holes takes time in proportion too. */

@@ -179,6 +179,8 @@ SP_INLINE bool into_home(sp_range_t *block, sp_arena_t *home)
 streampool_status_t streampool_free(void *ptr)
 {
     sp_arena_t *home = sp_this_thread.home;
+    if (SP_UNLIKELY(sp_this_thread.roams) && home && !sp_thread_is_in_context_of(home))
+        home = NULL;
     sp_range_t *block = sp_map_find((uintptr_t)ptr);
     if (SP_LIKELY(block && home && into_home(block, home)))
         return STREAMPOOL_SUCCESS;

@@ -94,10 +94,9 @@ static SP_NOINLINE streampool_status_t add(const sp_context_t *context, sp_pool_
     if (!pool)
         return SP_FAIL_HOST_MEMORY();
 
-    /* The same handle with another id is a context that was reset, or destroyed. */
+    /* A new context often takes the place, and the addresses, of one that died unseen. */
     for (sp_pool_t *older = pool->next; older; older = older->next)
-        if (older->context.handle == context->handle)
-            sp_pool_retire(older);
+        sp_pool_is_alive(older);
     *out = pool;
     return STREAMPOOL_SUCCESS;
 }
@@ -124,6 +123,13 @@ CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope)
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
         sp_pool_retire(pool);
     return result;
+}
+
+bool sp_pool_is_alive(sp_pool_t *pool)
+{
+    if (!SP_LOAD(pool->dead) && sp_context_is_gone(&pool->context))
+        sp_pool_retire(pool);
+    return !SP_LOAD(pool->dead);
 }
 
 void sp_pool_retire(sp_pool_t *pool)

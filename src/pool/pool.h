@@ -29,6 +29,9 @@ static inline void sp_pool_unlock(sp_pool_t *pool)
  */
 CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope);
 
+/* Asks the driver, and retires the pool if not. Call it with no pool locked. */
+bool sp_pool_is_alive(sp_pool_t *pool);
+
 /* Forgets the slabs, blocks and events of a pool whose context is gone, without freeing them. */
 void sp_pool_retire(sp_pool_t *pool);
 

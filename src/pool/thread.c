@@ -158,8 +158,8 @@ streampool_status_t sp_thread_default_arena(sp_pool_t *pool, sp_arena_t **arena)
         *arena = (*arena)->next_of_thread;
     streampool_status_t status =
         *arena ? STREAMPOOL_SUCCESS : open_default_arena(self, pool, arena);
-    bool settled = self->arenas && !self->arenas->next_of_thread && !self->exiting;
-    self->home = settled ? self->arenas : NULL;
+    self->home = self->exiting ? NULL : *arena;
+    self->roams = self->arenas && self->arenas->next_of_thread;
     return status;
 }
 

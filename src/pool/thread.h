@@ -5,11 +5,8 @@
 #include "pool/types.h"
 
 typedef struct sp_thread {
-    /*
-     * The arena of the default stream, while a free may use it without asking the driver: the
-     * thread has been seen in just one live context, and it is not exiting. Otherwise NULL.
-     */
-    sp_arena_t *home;
+    sp_arena_t *home;   /* the default stream's arena that it used last; NULL once it is exiting */
+    bool roams;         /* it has several, so a free must ask which context is current */
     sp_arena_t *arenas; /* of its default streams, one for each context; each holds a reference */
     sp_arena_t **named; /* of explicit streams, by id; each holds a reference */
     bool watched;       /* we will hear of its exit */
@@ -18,6 +15,13 @@ typedef struct sp_thread {
 } sp_thread_t;
 
 extern _Thread_local sp_thread_t sp_this_thread __attribute__((visibility("hidden")));
+
+/* Whether the arena's context is the calling thread's. This also reveals a device reset. */
+SP_INLINE bool sp_thread_is_in_context_of(const sp_arena_t *arena)
+{
+    unsigned long long id;
+    return sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id == arena->context_id;
+}
 
 /* The arena of a stream that is not 0. It lasts until the thread's next call here. */
 streampool_status_t sp_thread_stream_arena(CUstream stream, sp_arena_t **arena);

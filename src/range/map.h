@@ -53,7 +53,10 @@ SP_INLINE size_t sp_map_grain(uint64_t address)
     return (address >> SP_GRAIN_BITS) % SP_MAP_GRAINS;
 }
 
-/* The slot's range if that is live and starts at `address`, else NULL. */
+/*
+ * The slot's range if that is live and starts at `address`, else NULL. In that order: a spare
+ * record keeps its old start, and may come to life elsewhere between the two reads.
+ */
 SP_INLINE sp_range_t *sp_map_verify(sp_map_slot_t *slot, uint64_t address)
 {
     sp_range_t *range = SP_ACQUIRE(*slot);

@@ -11,11 +11,13 @@ typedef struct function {
     size_t calls;
     size_t skip, count;
     CUresult result;
+    bool pauses;
 } function_t;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static size_t waiters;
+static uint64_t resumes;
 static function_t functions[256];
 static _Atomic CUresult state = CUDA_ERROR_NOT_INITIALIZED;
 static _Thread_local size_t thread_calls;
@@ -68,6 +70,11 @@ static bool is_injected(const char *name, CUresult *result)
 {
     function_t *function = function_named(name);
     function->calls++;
+    if (function->pauses) {
+        function->pauses = false;
+        for (uint64_t before = resumes; resumes == before;)
+            call_sleep();
+    }
     if (function->skip || !function->count) {
         function->skip -= function->skip > 0;
         return false;
@@ -154,8 +161,26 @@ size_t sim_thread_calls(void)
 void sim_inject(const char *function, size_t skip, size_t count, CUresult result)
 {
     SIM_LOCK();
+    if (!function) {
+        for (size_t i = 0; i < SP_COUNT(functions); i++)
+            functions[i].count = 0;
+        return;
+    }
     function_t *entry = function_named(function);
     entry->skip = skip;
     entry->count = count;
     entry->result = result;
+}
+
+void sim_pause_in(const char *function)
+{
+    SIM_LOCK();
+    function_named(function)->pauses = true;
+}
+
+void sim_resume(void)
+{
+    SIM_LOCK();
+    resumes++;
+    queue_open_all();
 }

@@ -135,6 +135,9 @@ CUresult queue_mark(stream_t *stream);
 CUresult queue_wait(const vclock_t *clock);
 CUresult queue_wait_context(context_t *context);
 
+/* Lets all the work that tests hold back run. */
+void queue_open_all(void);
+
 /* ---- memory.c ---- */
 
 typedef struct access {

@@ -168,9 +168,8 @@ void sim_block(CUstream stream)
     hold(stream, GATE_BLOCK);
 }
 
-void sim_resume(void)
+void queue_open_all(void)
 {
-    SIM_LOCK();
     SP_LIST_EACH (link, &busy)
         open_gates((moment_t){SP_LIST_ITEM(link, stream_t, in_busy), UINT64_MAX}, GATE_BLOCK);
     drain_all();

@@ -19,10 +19,16 @@ void sim_stall(CUstream stream);
 /* Queues the likeness of a kernel that ends only at sim_resume(). */
 void sim_block(CUstream stream);
 
-/* Ends every stall and block. */
+/* Queues the likeness of a kernel that writes these bytes. They are checked, but not changed. */
+void sim_touch(CUdeviceptr address, size_t size, CUstream stream);
+
+/* Makes the next call of the function stop at its start until sim_resume(). */
+void sim_pause_in(const char *function);
+
+/* Ends every stall, block and pause. */
 void sim_resume(void);
 
-/* The number of threads that are waiting for a blocked stream. */
+/* The number of threads that are paused, or waiting for a blocked stream. */
 size_t sim_waiters(void);
 
 /* The number of unordered or out-of-bounds accesses since the last call. Each is also printed. */
@@ -36,7 +42,7 @@ size_t sim_thread_calls(void);
 
 /*
  * After `skip` more calls of the function, the next `count` do nothing and return `result`.
- * With CUDA_SUCCESS, that is as if the caller had left them out.
+ * With CUDA_SUCCESS, that is as if the caller had left them out. A NULL function cancels all.
  */
 void sim_inject(const char *function, size_t skip, size_t count, CUresult result);
 

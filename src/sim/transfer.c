@@ -63,3 +63,11 @@ CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size)
 {
     return cuMemcpyDtoHAsync_v2(to, from, size, CU_STREAM_LEGACY);
 }
+
+void sim_touch(CUdeviceptr address, size_t size, CUstream handle)
+{
+    SIM_LOCK();
+    stream_t *stream = NULL;
+    if (!stream_find(handle, &stream) && !queue_mark(stream))
+        checker_access(stream, address, size, true);
+}

@@ -1,0 +1,112 @@
+/* streampool run */
+#include "support/shell.h"
+
+TEST(passes_on_arguments_input_and_the_exit_status)
+{
+    assert_string_equal(shell(0, "streampool run -- printf '[%s]' 'a b' '$x' --stats ''"),
+                        "[a b][$x][--stats][]");
+    assert_string_equal(shell(0, "echo hello | streampool run cat"), "hello\n");
+    shell(42, "streampool run -- sh -c 'exit 42'");
+    shell(42, "streampool run --stats -- sh -c 'exit 42'");
+}
+
+TEST(says_why_a_command_cannot_run)
+{
+    assert_contains(shell(127, "streampool run -- no-such-program"), "cannot run 'no-such-program'");
+    assert_null(strstr(shell(127, "streampool run --stats -- no-such-program"), "intercepted"));
+    assert_contains(shell(126, "streampool run -- /dev/null"), "Permission denied");
+    assert_contains(shell(2, "streampool run --stats"), "needs a command");
+}
+
+/* The command prints a line when it is ready, and is then signalled through the launcher. */
+#define SIGNALLED(flags, signal, script)                                                           \
+    "f=$(mktemp -u); mkfifo $f; streampool run " flags " -- sh -c '" script "' >$f & "             \
+    "exec 3<$f; rm $f; read line <&3; kill -" signal " $!; cat <&3; wait $!"
+
+TEST(passes_on_signals)
+{
+#define TRAPS "trap \"echo caught; exit 7\" TERM USR1; echo; while :; do sleep 0.02; done"
+    assert_contains(shell(7, SIGNALLED("", "TERM", TRAPS)), "caught");
+    assert_contains(shell(7, SIGNALLED("--stats", "TERM", TRAPS)), "caught");
+    assert_contains(shell(7, SIGNALLED("--stats", "USR1", TRAPS)), "caught");
+    shell(128 + 15, SIGNALLED("--stats", "TERM", "echo; exec sleep 600"));
+    shell(128 + 9, "export TMPDIR=$PWD/tests/cli; " SIGNALLED("--stats", "KILL", "echo; exec sleep 600"));
+    shell(0, "rm tests/cli/streampool-??????");
+}
+
+TEST(dies_of_the_commands_signal)
+{
+    assert_contains(shell(0, "python3 -c 'import subprocess as s; print(s.call([\"streampool\", "
+                             "\"run\", \"--stats\", \"sh\", \"-c\", \"kill -HUP $$\"]))'"),
+                    "\n-1\n");
+}
+
+TEST(pools_an_unmodified_program)
+{
+    const char *output = shell(0, "streampool run --stats -- sh -c examples/unmodified");
+    assert_contains(output, "allocations   1000, of which 99.");
+    assert_contains(output, "1000 frees");
+    assert_null(strstr(output, "nothing was intercepted"));
+    assert_null(strstr(shell(0, "streampool run -- examples/unmodified"), "streampool"));
+}
+
+TEST(says_once_that_nothing_was_intercepted)
+{
+    assert_string_equal(
+        shell(0, "streampool run --stats -- sh -c '/bin/true; /bin/true'"),
+        "streampool: nothing was intercepted: no cudaMalloc or cuMemAlloc call reached the pool\n");
+    assert_contains(shell(0, "streampool run -- env STREAMPOOL_STATS=1 /bin/true"),
+                    "nothing was intercepted");
+}
+
+TEST(says_when_a_process_gave_no_summary)
+{
+    assert_contains(shell(0, "streampool run --stats -- python3 -c 'import ctypes as c, os;"
+                             "d = c.CDLL(\"libcuda.so.1\"); p = c.c_void_p(); d.cuInit(0);"
+                             "d.cuDevicePrimaryCtxRetain(c.byref(p), 0); d.cuCtxSetCurrent(p);"
+                             "os._exit(d.cuMemAlloc_v2(c.byref(p), c.c_size_t(1)))'"),
+                    "1 of the 1 processes that used the pool gave no summary");
+}
+
+TEST(options_reach_the_program)
+{
+    assert_contains(shell(0, "streampool run --initial-size '1 GiB' --stats examples/unmodified"),
+                    "1 GiB reserved");
+    assert_contains(shell(1, "streampool run --max-size=1MiB examples/unmodified"),
+                    "CUDA_ERROR_OUT_OF_MEMORY");
+}
+
+TEST(keeps_other_preloads)
+{
+    assert_contains(shell(0, "streampool run -- env LD_PRELOAD=libm.so.6 streampool run printenv LD_PRELOAD"),
+                    "libm.so.6:/");
+}
+
+TEST(the_simulator_is_chosen_explicitly_and_labelled)
+{
+    assert_contains(shell(0, "env -u LD_LIBRARY_PATH streampool run --sim --stats examples/unmodified"),
+                    "device 0 (simulated)");
+}
+
+TEST(the_linked_example_runs)
+{
+    assert_contains(shell(0, "examples/linked"), "every byte is right");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(passes_on_arguments_input_and_the_exit_status),
+        cmocka_unit_test(says_why_a_command_cannot_run),
+        cmocka_unit_test(passes_on_signals),
+        cmocka_unit_test(dies_of_the_commands_signal),
+        cmocka_unit_test(pools_an_unmodified_program),
+        cmocka_unit_test(says_once_that_nothing_was_intercepted),
+        cmocka_unit_test(says_when_a_process_gave_no_summary),
+        cmocka_unit_test(options_reach_the_program),
+        cmocka_unit_test(keeps_other_preloads),
+        cmocka_unit_test(the_simulator_is_chosen_explicitly_and_labelled),
+        cmocka_unit_test(the_linked_example_runs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,115 @@
+/* The simulator's ordering checker objects to what is unordered, and to nothing else. */
+#include "support/device.h"
+
+static CUstream a, b, c;
+static void *block;
+
+static int setup(void **state)
+{
+    CUdeviceptr address = 0;
+    int failed = device_setup(state) || cuMemAlloc(&address, MIB);
+    block = sp_as_pointer(address);
+    a = create_stream();
+    b = create_stream();
+    c = create_stream();
+    return failed;
+}
+
+static void order(CUstream first, CUstream then)
+{
+    CUevent event = NULL;
+    assert_ok(cuEventCreate(&event, 0));
+    assert_ok(cuEventRecord(event, first));
+    assert_ok(cuStreamWaitEvent(then, event, 0));
+}
+
+static void read_block(CUstream stream, size_t to_offset)
+{
+    assert_ok(cuMemcpyDtoDAsync(address_of(block) + to_offset, address_of(block), KIB, stream));
+}
+
+TEST(unordered_writes_are_caught_even_if_the_first_has_run)
+{
+    fill(block, KIB, 1, a);
+    fill((char *)block + KIB, KIB, 2, b);
+    assert_int_equal(sim_violations(), 0);
+    fill((char *)block + KIB - 1, 1, 3, c);
+    assert_int_equal(sim_violations(), 1);
+}
+
+TEST(order_is_transitive)
+{
+    fill(block, KIB, 1, a);
+    order(a, b);
+    order(b, c);
+    fill(block, KIB, 2, c);
+    assert_int_equal(sim_violations(), 0);
+}
+
+TEST(a_fence_covers_only_what_came_before_it)
+{
+    order(a, b);
+    fill(block, KIB, 1, a);
+    fill(block, KIB, 2, b);
+    assert_int_equal(sim_violations(), 1);
+}
+
+TEST(the_host_can_order_streams)
+{
+    fill(block, KIB, 1, a);
+    assert_ok(cuStreamQuery(a));
+    fill(block, KIB, 2, b);
+    assert_int_equal(sim_violations(), 0);
+}
+
+TEST(reads_conflict_only_with_writes)
+{
+    read_block(a, KIB);
+    read_block(b, 2 * KIB);
+    order(a, c);
+    assert_int_equal(sim_violations(), 0);
+    fill(block, KIB, 1, c);
+    assert_int_equal(sim_violations(), 1);
+}
+
+TEST(the_legacy_stream_orders_blocking_streams_only)
+{
+    fill(block, KIB, 1, CU_STREAM_PER_THREAD);
+    fill(block, KIB, 2, CU_STREAM_LEGACY);
+    fill(block, KIB, 3, CU_STREAM_PER_THREAD);
+    assert_int_equal(sim_violations(), 0);
+    fill(block, KIB, 4, a);
+    assert_int_equal(sim_violations(), 1);
+}
+
+TEST(held_work_runs_late)
+{
+    sim_stall(a);
+    fill(block, KIB, 1, a);
+    fill(block, KIB, 2, b);
+    assert_true(holds(block, KIB, 1));
+    assert_int_equal(sim_violations(), 1);
+}
+
+TEST(an_access_outside_an_allocation_is_caught)
+{
+    assert_int_equal(cuMemsetD8Async(address_of(block), 0, MIB + 1, a), CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(sim_violations(), 1);
+}
+
+#define CHECKER_TEST(name) cmocka_unit_test_setup_teardown(name, setup, device_teardown)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CHECKER_TEST(unordered_writes_are_caught_even_if_the_first_has_run),
+        CHECKER_TEST(order_is_transitive),
+        CHECKER_TEST(a_fence_covers_only_what_came_before_it),
+        CHECKER_TEST(the_host_can_order_streams),
+        CHECKER_TEST(reads_conflict_only_with_writes),
+        CHECKER_TEST(the_legacy_stream_orders_blocking_streams_only),
+        CHECKER_TEST(held_work_runs_late),
+        CHECKER_TEST(an_access_outside_an_allocation_is_caught),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

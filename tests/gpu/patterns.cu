@@ -1,0 +1,184 @@
+// Many threads allocate and free near the limit, never waiting, while slow kernels write a pattern
+// into every word of every block and verify it just before the free. Blocks that overlap, or that
+// are reused too early, give wrong words. Prints their number, and fails unless it is 0.
+#include <streampool/streampool.h>
+
+#include <array>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <random>
+#include <thread>
+#include <vector>
+
+namespace
+{
+
+constexpr int threads = 16;
+constexpr int generations = 3;
+constexpr int steps = 1500;
+
+__device__ unsigned long long wrong_words;
+__device__ unsigned long long verified_blocks;
+
+__device__ void dawdle(long long cycles)
+{
+    for (const long long start = clock64(); clock64() - start < cycles;) {
+    }
+}
+
+__global__ void write_pattern(uint32_t *words, size_t count, uint32_t key, long long delay)
+{
+    dawdle(delay);
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += size_t{gridDim.x} * blockDim.x)
+        words[i] = key + static_cast<uint32_t>(i);
+}
+
+__global__ void verify_pattern(const uint32_t *words, size_t count, uint32_t key, long long delay)
+{
+    dawdle(delay);
+    unsigned long long wrong = 0;
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += size_t{gridDim.x} * blockDim.x)
+        wrong += words[i] != key + static_cast<uint32_t>(i) ? 1 : 0;
+    if (wrong != 0)
+        atomicAdd(&wrong_words, wrong);
+    if (blockIdx.x == 0 && threadIdx.x == 0)
+        atomicAdd(&verified_blocks, 1ULL);
+}
+
+void check(int status)
+{
+    if (status == 0)
+        return;
+    std::fprintf(stderr, "a call failed with %d: %s\n", status, streampool_last_error());
+    std::_Exit(2);
+}
+
+struct Block {
+    uint32_t *words = nullptr;
+    size_t count = 0;
+    uint32_t key = 0;
+    cudaEvent_t written = nullptr;
+};
+
+std::mutex mailbox_lock;
+std::array<Block, 16> mailbox;
+
+class Worker
+{
+  public:
+    explicit Worker(unsigned seed) : random(seed)
+    {
+        check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking));
+        if (seed % 4 >= 2)
+            check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+        if (seed % 4 == 3)
+            check(streampool_bind(&binding, stream));
+    }
+    Worker(const Worker &) = delete;
+    Worker &operator=(const Worker &) = delete;
+
+    ~Worker()
+    {
+        if (binding != nullptr)
+            check(streampool_unbind(binding));
+        if (stream != cudaStreamPerThread)
+            check(cudaStreamDestroy(stream));
+        check(cudaStreamDestroy(side));
+    }
+
+    void run()
+    {
+        std::array<Block, 6> blocks;
+        for (int step = 0; step < steps; step++) {
+            Block &block = blocks[random() % blocks.size()];
+            dispose(block);
+            block = create();
+        }
+        for (const Block &block : blocks)
+            dispose(block);
+    }
+
+    void verify_and_free(const Block &block)
+    {
+        if (block.words == nullptr)
+            return;
+        cudaStream_t reader = random() % 8 == 0 ? side : stream;
+        check(cudaStreamWaitEvent(stream, block.written));
+        if (reader == side) {
+            check(streampool_record_use(block.words, side));
+            check(cudaStreamWaitEvent(side, block.written));
+        }
+        check(cudaEventDestroy(block.written));
+        verify_pattern<<<8, 256, 0, reader>>>(block.words, block.count, block.key, delay());
+        check(binding != nullptr ? streampool_free_bound(block.words, binding)
+                                 : streampool_free_async(block.words, stream));
+    }
+
+  private:
+    // Up to a few milliseconds, now and then.
+    long long delay()
+    {
+        return static_cast<long long>(random() % (random() % 16 == 0 ? 5000000 : 200000));
+    }
+
+    Block create()
+    {
+        Block block;
+        block.count = 1 + random() % (size_t{64} << random() % 18);
+        block.key = static_cast<uint32_t>(random());
+        void *memory = nullptr;
+        const size_t size = block.count * sizeof(uint32_t);
+        check(binding != nullptr ? streampool_malloc_bound(&memory, size, binding)
+                                 : streampool_malloc_async(&memory, size, stream));
+        block.words = static_cast<uint32_t *>(memory);
+        write_pattern<<<8, 256, 0, stream>>>(block.words, block.count, block.key, delay());
+        check(cudaEventCreateWithFlags(&block.written, cudaEventDisableTiming));
+        check(cudaEventRecord(block.written, stream));
+        return block;
+    }
+
+    // A third of the blocks are swapped for one that another thread left.
+    void dispose(Block block)
+    {
+        if (random() % 3 == 0) {
+            const std::lock_guard<std::mutex> guard(mailbox_lock);
+            std::swap(block, mailbox[random() % mailbox.size()]);
+        }
+        verify_and_free(block);
+    }
+
+    std::mt19937_64 random;
+    cudaStream_t stream = cudaStreamPerThread;
+    cudaStream_t side = nullptr;
+    streampool_binding_t *binding = nullptr;
+};
+
+} // namespace
+
+int main()
+{
+    check(streampool_set_option("max_size", "768MiB"));
+    for (unsigned generation = 0; generation < generations; generation++) {
+        std::vector<std::thread> team(threads);
+        unsigned seed = generation * threads;
+        for (std::thread &thread : team)
+            thread = std::thread([own = seed++] { Worker(own).run(); });
+        for (std::thread &thread : team)
+            thread.join();
+    }
+    for (const Block &block : mailbox)
+        Worker(0).verify_and_free(block);
+
+    unsigned long long wrong = 0;
+    unsigned long long verified = 0;
+    streampool_stats_t stats;
+    check(cudaDeviceSynchronize());
+    check(cudaMemcpyFromSymbol(&wrong, wrong_words, sizeof wrong));
+    check(cudaMemcpyFromSymbol(&verified, verified_blocks, sizeof verified));
+    check(streampool_get_stats(&stats, sizeof stats));
+    std::printf("%llu wrong words in %llu blocks; %zu fences, %zu waits, %zu sweeps\n", wrong, verified,
+                stats.fences_recorded, stats.fence_waits, stats.context_syncs);
+    return wrong == 0 && verified == stats.allocations && stats.live_bytes == 0 ? 0 : 1;
+}

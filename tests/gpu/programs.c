@@ -1,0 +1,39 @@
+/* Programs built by nvcc, on a real GPU. */
+#include "support/shell.h"
+
+TEST(slow_kernels_on_many_threads_find_no_wrong_word)
+{
+    const char *output = shell(0, "tests/gpu/patterns");
+    print_message("%s", output);
+    assert_contains(output, "0 wrong words in 72000 blocks");
+}
+
+TEST(the_same_kernels_catch_a_pool_without_fences)
+{
+    const char *output = shell(1, "STREAMPOOL_DRIVER=tests/gpu/.libs/fenceless.so tests/gpu/patterns");
+    print_message("%s", output);
+    assert_in_range(output[0], '1', '9');
+}
+
+TEST(a_default_nvcc_build_is_intercepted)
+{
+    const char *output = shell(0, "streampool run --stats -- examples/runtime");
+    assert_contains(output, "sum 499500: no error");
+    assert_contains(output, "allocations   1000, of which 99.9%");
+}
+
+TEST(the_threads_example_runs)
+{
+    assert_contains(shell(0, "examples/threads"), "every result is right");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(slow_kernels_on_many_threads_find_no_wrong_word),
+        cmocka_unit_test(the_same_kernels_catch_a_pool_without_fences),
+        cmocka_unit_test(a_default_nvcc_build_is_intercepted),
+        cmocka_unit_test(the_threads_example_runs),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

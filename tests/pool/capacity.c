@@ -1,0 +1,269 @@
+/* Growth, limits, trim and reclaim. */
+#include "support/pool.h"
+
+#include <pthread.h>
+
+#define PER_THREAD CU_STREAM_PER_THREAD
+
+static size_t device_free_bytes(void)
+{
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    assert_ok(cuMemGetInfo(&free_bytes, &total_bytes));
+    return free_bytes;
+}
+
+TEST(freed_blocks_merge_and_split_again)
+{
+    fix_size("8MiB");
+    void *blocks[128];
+    for (size_t i = 0; i < 128; i++)
+        blocks[i] = allocate(64 * KIB, PER_THREAD);
+    for (size_t i = 0; i < 128; i++)
+        assert_ok(streampool_free(blocks[i * 37 % 128]));
+    assert_ok(streampool_free(allocate(8 * MIB, PER_THREAD)));
+    assert_non_null(allocate(3 * MIB, PER_THREAD));
+    assert_non_null(allocate(5 * MIB, PER_THREAD));
+    assert_int_equal(stats().context_syncs, 0);
+}
+
+TEST(neighbours_freed_on_two_streams_serve_their_sum)
+{
+    fix_size("8MiB");
+    actor_t *a = actor_start();
+    actor_t *b = actor_start();
+    void *left = actor_malloc(a, 4 * MIB);
+    void *right = actor_malloc(b, 4 * MIB);
+    actor_fill_late(a, left, 4 * MIB, 1);
+    actor_fill_late(b, right, 4 * MIB, 2);
+    actor_free(a, left);
+    actor_free(b, right);
+
+    void *sum = allocate(8 * MIB, PER_THREAD);
+    fill(sum, 8 * MIB, 3, PER_THREAD);
+    assert_true(holds(sum, 8 * MIB, 3));
+    assert_int_equal(stats().slabs_taken, 1);
+    actor_exit(a);
+    actor_exit(b);
+}
+
+TEST(fenced_neighbours_serve_their_sum_even_with_room_to_grow)
+{
+    assert_ok(streampool_set_option("initial_size", "72MiB"));
+    CUstream streams[] = {create_stream(), create_stream(), PER_THREAD};
+    void *blocks[] = {allocate(32 * MIB, streams[0]), allocate(32 * MIB, streams[1]),
+                      allocate(8 * MIB, streams[2])};
+    for (size_t i = 0; i < 3; i++)
+        assert_ok(streampool_free_async(blocks[i], streams[i]));
+    assert_ok(cuCtxSynchronize());
+    assert_non_null(allocate(72 * MIB, PER_THREAD));
+    assert_int_equal(stats().slabs_taken, 1);
+    assert_int_equal(stats().context_syncs, 0);
+}
+
+TEST(after_a_producer_and_a_consumer_park_a_large_request_succeeds)
+{
+    enum {
+        IN_FLIGHT = 102 /* of 2 MiB on average: 80% of the limit */
+    };
+    assert_ok(streampool_set_option("max_size", "256MiB"));
+    actor_t *producer = actor_start();
+    actor_t *consumer = actor_start();
+    void *queue[IN_FLIGHT] = {0};
+    for (size_t i = 0; i < 4000; i++) {
+        actor_free(consumer, queue[i % IN_FLIGHT]);
+        queue[i % IN_FLIGHT] = actor_malloc(producer, MIB + i * 7 % 9 * 256 * KIB);
+        assert_non_null(queue[i % IN_FLIGHT]);
+    }
+    for (size_t i = 0; i < IN_FLIGHT; i++)
+        actor_free(consumer, queue[i]);
+    assert_non_null(allocate(250 * MIB, PER_THREAD));
+    assert_in_range(stats().peak_reserved_bytes, 250 * MIB, 256 * MIB);
+    actor_exit(producer);
+    actor_exit(consumer);
+}
+
+TEST(a_producer_far_ahead_of_the_device_does_not_grow_for_ever)
+{
+    NEEDS_SIMULATOR();
+    CUstream producer = create_stream();
+    CUstream consumer = create_stream();
+    sim_block(consumer);
+    for (int i = 0; i < 500; i++)
+        assert_ok(streampool_free_async(allocate(8 * MIB, producer), consumer));
+    assert_in_range(stats().peak_reserved_bytes, 8 * MIB, 128 * MIB);
+}
+
+TEST(uneven_requests_reach_nearly_all_of_the_device)
+{
+    size_t capacity = device_free_bytes();
+    size_t live = 0;
+    void *block = NULL;
+    for (size_t i = 1;; i++) {
+        size_t size = capacity / 1000 * (1 + i * 7 % 23) + i;
+        if (streampool_malloc(&block, size))
+            break;
+        live += size;
+    }
+    assert_contains(streampool_last_error(), "the device's size");
+    assert_in_range(live, capacity / 100 * 95, capacity);
+}
+
+TEST(growth_falls_back_to_the_exact_size)
+{
+    NEEDS_SIMULATOR();
+    CUdeviceptr ballast = 0;
+    assert_ok(cuMemAlloc(&ballast, device_free_bytes() - 6 * MIB));
+    assert_non_null(allocate(5 * MIB, PER_THREAD));
+    assert_int_equal(stats().reserved_bytes, 6 * MIB);
+}
+
+TEST(the_limit_is_exact_and_running_out_loses_nothing)
+{
+    assert_ok(streampool_set_option("max_size", "41MiB"));
+    void *first = allocate(40 * MIB, PER_THREAD);
+    void *second = allocate(MIB, PER_THREAD);
+    void *third = NULL;
+    fill(first, 40 * MIB, 7, PER_THREAD);
+    assert_int_equal(streampool_malloc(&third, 1), STREAMPOOL_ERROR_OUT_OF_MEMORY);
+    assert_contains(streampool_last_error(), "41 MiB live");
+    assert_contains(streampool_last_error(), "max_size is 41 MiB");
+    assert_null(third);
+    assert_int_equal(stats().failed_allocations, 1);
+    assert_true(holds(first, 40 * MIB, 7));
+    assert_ok(streampool_free(second));
+    assert_ok(streampool_malloc(&third, 1));
+}
+
+TEST(a_share_is_of_the_device)
+{
+    size_t total = 0;
+    void *block = NULL;
+    assert_ok(cuDeviceTotalMem(&total, 0));
+    assert_ok(streampool_set_option("max_size", "1%"));
+    assert_int_equal(streampool_malloc(&block, total / 99), STREAMPOOL_ERROR_OUT_OF_MEMORY);
+    assert_ok(streampool_malloc(&block, total / 101));
+}
+
+TEST(trim_returns_idle_slabs_and_keeps_the_initial_one)
+{
+    assert_ok(streampool_set_option("initial_size", "64MiB"));
+    actor_t *parked = actor_start();
+    actor_free(parked, actor_malloc(parked, KIB));
+    assert_int_equal(stats().reserved_bytes, 64 * MIB);
+    void *blocks[3];
+    for (size_t i = 0; i < 3; i++)
+        blocks[i] = allocate(100 * MIB, PER_THREAD);
+    assert_ok(streampool_free(blocks[0]));
+    assert_ok(streampool_free(blocks[2]));
+
+    assert_ok(streampool_trim(200 * MIB));
+    assert_int_equal(stats().reserved_bytes, 264 * MIB);
+    size_t before = device_free_bytes();
+    assert_ok(streampool_trim(0));
+    assert_int_equal(stats().reserved_bytes, 164 * MIB);
+    assert_int_equal(device_free_bytes(), before + 100 * MIB);
+    assert_ok(streampool_free(blocks[1]));
+    assert_ok(streampool_trim(0));
+    assert_int_equal(stats().reserved_bytes, 64 * MIB);
+    actor_exit(parked);
+}
+
+TEST(an_initial_size_that_does_not_fit_is_passed_over)
+{
+    assert_ok(streampool_set_option("log", "off"));
+    assert_ok(streampool_set_option("initial_size", "10TiB"));
+    assert_non_null(allocate(KIB, PER_THREAD));
+    assert_int_equal(stats().reserved_bytes, 16 * MIB);
+}
+
+TEST(even_the_initial_slab_goes_before_running_out)
+{
+    assert_ok(streampool_set_option("initial_size", "64MiB"));
+    assert_ok(streampool_set_option("max_size", "100MiB"));
+    assert_ok(streampool_free(allocate(KIB, PER_THREAD)));
+    assert_non_null(allocate(100 * MIB, PER_THREAD));
+    assert_int_equal(stats().slabs_returned, 1);
+}
+
+static int free_the_victim(size_t size, void *victim)
+{
+    void *block = *(void **)victim;
+    *(void **)victim = NULL;
+    return EXPECT(size == 6 * MIB) && block && EXPECT_OK(streampool_free(block));
+}
+
+TEST(the_handler_can_make_room)
+{
+    fix_size("8MiB");
+    void *victim = allocate(4 * MIB, PER_THREAD);
+    void *block = NULL;
+    streampool_set_oom_handler(free_the_victim, &victim);
+    assert_ok(streampool_malloc(&block, 6 * MIB));
+    assert_null(victim);
+    assert_int_equal(streampool_malloc(&block, 6 * MIB), STREAMPOOL_ERROR_OUT_OF_MEMORY);
+}
+
+static void *trim(void *unused)
+{
+    EXPECT_OK(cuCtxSetCurrent(test_context));
+    EXPECT_OK(streampool_trim(0));
+    return unused;
+}
+
+TEST(other_threads_go_on_while_one_waits_for_the_device)
+{
+    NEEDS_SIMULATOR();
+    pthread_t thread;
+    sim_block(create_stream());
+    assert_ok(pthread_create(&thread, NULL, trim, NULL));
+    await_waiter();
+    void *block = allocate(24 * MIB, PER_THREAD);
+    sim_stall(PER_THREAD);
+    assert_ok(streampool_free(block));
+    sim_resume();
+    assert_ok(pthread_join(thread, NULL));
+    assert_int_equal(stats().pending_bytes, 24 * MIB);
+}
+
+TEST(driver_failures_are_reported_and_lose_nothing)
+{
+    NEEDS_SIMULATOR();
+    void *block = NULL;
+    sim_inject("cuMemAlloc", 0, 1, CUDA_ERROR_ILLEGAL_ADDRESS);
+    assert_int_equal(streampool_malloc(&block, MIB), STREAMPOOL_ERROR_CUDA);
+    assert_int_equal(streampool_last_cuda_error(), CUDA_ERROR_ILLEGAL_ADDRESS);
+    assert_contains(streampool_last_error(), "cuMemAlloc failed with CUDA_ERROR_ILLEGAL_ADDRESS");
+    assert_ok(streampool_malloc(&block, MIB));
+
+    sim_inject("cuCtxSynchronize", 0, 2, CUDA_ERROR_ILLEGAL_ADDRESS);
+    assert_int_equal(streampool_free_sync(block), STREAMPOOL_ERROR_CUDA);
+    assert_ok(streampool_free(block));
+    assert_int_equal(streampool_trim(0), STREAMPOOL_ERROR_CUDA);
+    sim_inject("cuMemFree", 0, 1, CUDA_ERROR_ILLEGAL_ADDRESS);
+    assert_int_equal(streampool_trim(0), STREAMPOOL_ERROR_CUDA);
+    assert_ok(streampool_trim(0));
+    assert_int_equal(stats().reserved_bytes, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        POOL_TEST(freed_blocks_merge_and_split_again),
+        POOL_TEST(neighbours_freed_on_two_streams_serve_their_sum),
+        POOL_TEST(fenced_neighbours_serve_their_sum_even_with_room_to_grow),
+        POOL_TEST(after_a_producer_and_a_consumer_park_a_large_request_succeeds),
+        POOL_TEST(a_producer_far_ahead_of_the_device_does_not_grow_for_ever),
+        POOL_TEST(uneven_requests_reach_nearly_all_of_the_device),
+        POOL_TEST(growth_falls_back_to_the_exact_size),
+        POOL_TEST(the_limit_is_exact_and_running_out_loses_nothing),
+        POOL_TEST(a_share_is_of_the_device),
+        POOL_TEST(trim_returns_idle_slabs_and_keeps_the_initial_one),
+        POOL_TEST(an_initial_size_that_does_not_fit_is_passed_over),
+        POOL_TEST(even_the_initial_slab_goes_before_running_out),
+        POOL_TEST(the_handler_can_make_room),
+        POOL_TEST(other_threads_go_on_while_one_waits_for_the_device),
+        POOL_TEST(driver_failures_are_reported_and_lose_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

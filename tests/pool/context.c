@@ -1,0 +1,145 @@
+/* Several contexts, no context, and contexts that die. */
+#include "support/pool.h"
+
+#define PER_THREAD CU_STREAM_PER_THREAD
+#define SIZE (2 * MIB)
+
+static CUcontext current(void)
+{
+    CUcontext context = NULL;
+    EXPECT_OK(cuCtxGetCurrent(&context));
+    return context;
+}
+
+TEST(a_thread_alternates_between_contexts_and_frees_in_the_other)
+{
+    CUcontext contexts[] = {test_context, create_context(on_simulator())};
+    void *held = NULL;
+    for (size_t turn = 0; turn < 1200; turn++) {
+        assert_ok(cuCtxSetCurrent(contexts[turn % 2]));
+        assert_ok(streampool_free(held));
+        assert_ptr_equal(current(), contexts[turn % 2]);
+        assert_int_equal(stats().live_bytes, 0);
+        held = allocate(SIZE, PER_THREAD);
+        fill(held, KIB, 1, PER_THREAD);
+        assert_int_equal(stats().live_bytes, SIZE);
+    }
+    assert_int_equal(stats().slabs_taken, 1);
+    assert_int_equal(stats().frees, 599);
+    assert_ok(cuCtxDestroy(contexts[1]));
+}
+
+TEST(a_free_in_another_context_is_fenced_in_the_blocks_own)
+{
+    fix_size("24MiB");
+    void *block = allocate(24 * MIB, PER_THREAD);
+    CUcontext other = create_context(0);
+    assert_ok(cuCtxSetCurrent(test_context));
+    slow_kernel(PER_THREAD);
+    fill(block, SIZE, 1, PER_THREAD);
+    assert_ok(cuCtxSetCurrent(other));
+    assert_ok(streampool_free(block));
+
+    assert_ok(cuCtxSetCurrent(test_context));
+    CUstream stream = create_stream();
+    assert_ptr_equal(allocate(24 * MIB, stream), block);
+    fill(block, SIZE, 2, stream);
+    assert_true(holds(block, SIZE, 2));
+    assert_ok(cuCtxDestroy(other));
+}
+
+TEST(a_free_can_follow_a_stream_of_another_context)
+{
+    fix_size("2MiB");
+    void *block = allocate(SIZE, PER_THREAD);
+    CUcontext other = create_context(0);
+    CUstream foreign = create_stream();
+    assert_int_equal(streampool_record_use(block, foreign), STREAMPOOL_ERROR_INVALID_ARGUMENT);
+    slow_kernel(foreign);
+    fill(block, SIZE, 1, foreign);
+    assert_ok(streampool_free_async(block, foreign));
+
+    assert_ok(cuCtxSetCurrent(test_context));
+    assert_ptr_equal(allocate(SIZE, PER_THREAD), block);
+    fill(block, SIZE, 2, PER_THREAD);
+    assert_ok(cuStreamSynchronize(foreign));
+    assert_true(holds(block, SIZE, 2));
+    assert_ok(cuCtxDestroy(other));
+}
+
+TEST(an_explicit_stream_allocates_in_its_own_context)
+{
+    CUstream stream = create_stream();
+    CUcontext other = create_context(on_simulator());
+    allocate(SIZE, stream);
+    assert_ptr_equal(current(), other);
+    assert_int_equal(stats().reserved_bytes, 0);
+    assert_ok(cuCtxDestroy(other));
+    assert_int_equal(stats().live_bytes, SIZE);
+}
+
+static void *free_with_no_context(void *block)
+{
+    EXPECT_OK(streampool_free(block));
+    EXPECT(current() == NULL);
+    return NULL;
+}
+
+TEST(a_thread_needs_no_context_to_free)
+{
+    on_new_thread(free_with_no_context, allocate(40 * MIB, PER_THREAD));
+    assert_int_equal(stats().live_bytes, 0);
+    assert_int_not_equal(stats().fences_recorded, 0);
+}
+
+static void *allocate_across_a_reset(void *unused)
+{
+    CUcontext primary = NULL;
+    void *kept = allocate(SIZE, PER_THREAD);
+    EXPECT_OK(cuDevicePrimaryCtxRetain(&primary, 0));
+    EXPECT(current() == primary);
+    for (int i = 0; i < 1000; i++)
+        EXPECT_OK(streampool_free(allocate(KIB, PER_THREAD)));
+
+    EXPECT_OK(cuDevicePrimaryCtxReset(0));
+    void *block = allocate(KIB, PER_THREAD);
+    fill(block, KIB, 3, PER_THREAD);
+    EXPECT(holds(block, KIB, 3));
+    EXPECT(stats().allocations == 1);
+    EXPECT_OK(streampool_free(block));
+    EXPECT(streampool_free(kept) != STREAMPOOL_SUCCESS);
+    return unused;
+}
+
+TEST(a_thread_with_no_context_gets_the_primary_one_even_after_a_reset)
+{
+    on_new_thread(allocate_across_a_reset, NULL);
+}
+
+TEST(blocks_die_with_their_context)
+{
+    CUcontext doomed = create_context(0);
+    void *block = allocate(SIZE, PER_THREAD);
+    size_t before = 0;
+    size_t after = 0;
+    assert_ok(streampool_list_pools(NULL, 0, 0, &before));
+    assert_ok(cuCtxDestroy(doomed));
+    assert_int_equal(streampool_free_sync(block), STREAMPOOL_ERROR_FOREIGN_POINTER);
+    assert_int_equal(streampool_query(block, NULL, NULL), STREAMPOOL_ERROR_FOREIGN_POINTER);
+    assert_ok(streampool_list_pools(NULL, 0, 0, &after));
+    assert_int_equal(after, before - 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        POOL_TEST(a_thread_alternates_between_contexts_and_frees_in_the_other),
+        POOL_TEST(a_free_in_another_context_is_fenced_in_the_blocks_own),
+        POOL_TEST(a_free_can_follow_a_stream_of_another_context),
+        POOL_TEST(an_explicit_stream_allocates_in_its_own_context),
+        POOL_TEST(a_thread_needs_no_context_to_free),
+        POOL_TEST(a_thread_with_no_context_gets_the_primary_one_even_after_a_reset),
+        POOL_TEST(blocks_die_with_their_context),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

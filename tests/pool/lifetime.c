@@ -1,0 +1,137 @@
+/* Threads and streams that come and go. */
+#include "support/pool.h"
+
+#include <pthread.h>
+
+#define PER_THREAD CU_STREAM_PER_THREAD
+
+enum {
+    SHORT_LIVES = 10000
+};
+
+static void *live_briefly(void *left_behind)
+{
+    EXPECT_OK(cuCtxSetCurrent(test_context));
+    void *scratch = allocate(300 * KIB, PER_THREAD);
+    *(void **)left_behind = allocate(KIB, PER_THREAD);
+    if (on_simulator())
+        sim_stall(PER_THREAD);
+    fill(scratch, KIB, 1, PER_THREAD);
+    fill(*(void **)left_behind, KIB, 2, PER_THREAD);
+    EXPECT_OK(streampool_free(scratch));
+    return NULL;
+}
+
+TEST(short_threads_leave_memory_arenas_and_events_bounded)
+{
+    static void *blocks[SHORT_LIVES];
+    size_t events_before = on_simulator() ? sim_events() : 0;
+    for (size_t i = 0; i < SHORT_LIVES; i++) {
+        on_new_thread(live_briefly, &blocks[i]);
+        if (on_simulator() && i % 50 == 0)
+            sim_resume(); /* the device lags up to 50 threads behind */
+    }
+    assert_in_range(stats().peak_reserved_bytes, 1, 160 * MIB);
+    assert_in_range(stats().arenas, 1, 200);
+    assert_int_equal(stats().context_syncs, 0);
+    assert_int_equal(stats().allocations, 2 * SHORT_LIVES);
+    if (on_simulator())
+        assert_in_range(sim_events() - events_before, 1, 300);
+
+    for (size_t i = 0; i < SHORT_LIVES; i++)
+        assert_ok(streampool_free_detached(blocks[i]));
+    assert_ok(streampool_trim(0));
+    assert_int_equal(stats().reserved_bytes, 0);
+}
+
+TEST(short_streams_leave_memory_and_arenas_bounded)
+{
+    for (size_t i = 0; i < SHORT_LIVES; i++) {
+        CUstream stream = create_stream();
+        for (int use = 0; use < 3; use++) {
+            void *block = allocate(MIB, stream);
+            fill(block, KIB, 1, stream);
+            assert_ok(streampool_free_async(block, stream));
+        }
+        assert_ok(cuStreamDestroy(stream));
+    }
+    assert_in_range(stats().peak_reserved_bytes, 1, 96 * MIB);
+    assert_in_range(stats().arenas, 1, 300);
+    assert_int_equal(stats().context_syncs, 0);
+}
+
+/* ---- Frees from a thread's own destructors ---- */
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): what thread_local uses
+extern int __cxa_thread_atexit_impl(void (*destructor)(void *), void *argument, void *library);
+extern void *__dso_handle;
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
+static pthread_key_t late_key;
+static void *last_block;
+
+static void use_and_free(void *unused)
+{
+    (void)unused;
+    slow_kernel(PER_THREAD);
+    fill(last_block, 2 * MIB, 1, PER_THREAD);
+    EXPECT_OK(streampool_free(last_block));
+}
+
+static void *free_after_our_hook(void *unused)
+{
+    __cxa_thread_atexit_impl(use_and_free, NULL, &__dso_handle);
+    EXPECT_OK(cuCtxSetCurrent(test_context));
+    last_block = allocate(2 * MIB, PER_THREAD);
+    return unused;
+}
+
+static void just_free(void *block)
+{
+    EXPECT_OK(streampool_free(block));
+}
+
+static void *free_after_the_drivers_hook(void *unused)
+{
+    EXPECT_OK(cuCtxSetCurrent(test_context));
+    last_block = allocate(2 * MIB, PER_THREAD);
+    slow_kernel(PER_THREAD);
+    fill(last_block, 2 * MIB, 1, PER_THREAD);
+    pthread_setspecific(late_key, last_block);
+    return unused;
+}
+
+static void assert_reuse_is_safe(void)
+{
+    assert_ptr_equal(allocate(2 * MIB, PER_THREAD), last_block);
+    fill(last_block, 2 * MIB, 2, PER_THREAD);
+    assert_true(holds(last_block, 2 * MIB, 2));
+}
+
+TEST(a_free_from_a_thread_local_destructor_is_fenced)
+{
+    fix_size("2MiB");
+    on_new_thread(free_after_our_hook, NULL);
+    assert_reuse_is_safe();
+    assert_int_equal(stats().context_syncs, 0);
+}
+
+TEST(a_free_after_the_driver_forgot_the_thread_waits_for_the_context)
+{
+    fix_size("2MiB");
+    assert_ok(pthread_key_create(&late_key, just_free));
+    on_new_thread(free_after_the_drivers_hook, NULL);
+    assert_reuse_is_safe();
+    assert_int_equal(stats().context_syncs, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        POOL_TEST(short_threads_leave_memory_arenas_and_events_bounded),
+        POOL_TEST(short_streams_leave_memory_and_arenas_bounded),
+        POOL_TEST(a_free_from_a_thread_local_destructor_is_fenced),
+        POOL_TEST(a_free_after_the_driver_forgot_the_thread_waits_for_the_context),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

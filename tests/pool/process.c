@@ -1,0 +1,65 @@
+/* The first call and the last, and what the library brings into a process. */
+#include "support/shell.h"
+
+#include <dlfcn.h>
+#include <streampool/streampool.h>
+
+TEST(a_missing_driver_is_an_error_that_can_be_mended)
+{
+    void *block = NULL;
+    assert_ok(streampool_set_option("driver", "/nonexistent/libcuda.so.1"));
+    assert_int_equal(streampool_malloc(&block, 1), STREAMPOOL_ERROR_NO_DRIVER);
+    assert_contains(streampool_last_error(), "cannot load the CUDA driver: /nonexistent");
+    assert_int_equal(streampool_malloc_async(&block, 1, (void *)&block), STREAMPOOL_ERROR_NO_DRIVER);
+    assert_int_equal(streampool_trim(0), STREAMPOOL_ERROR_NO_DRIVER);
+    assert_int_equal(streampool_free(&block), STREAMPOOL_ERROR_FOREIGN_POINTER);
+
+    assert_ok(streampool_set_option("driver", "libm.so.6"));
+    assert_int_equal(streampool_malloc(&block, 1), STREAMPOOL_ERROR_NO_DRIVER);
+    assert_contains(streampool_last_error(), "CUDA 12 or later");
+    assert_null(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
+
+    assert_ok(streampool_set_option("driver", NULL));
+    assert_ok(streampool_malloc(&block, 1));
+    assert_ok(streampool_free(block));
+}
+
+TEST(frees_succeed_after_the_driver_has_shut_down)
+{
+    static const char expected[] = "handler: driver 4, frees 0 0 0 0 0, malloc: CUDA driver error\n"
+                                   "destructor: free 0\n";
+    assert_string_equal(shell(0, "tests/pool/exiting"), expected);
+    for (int run = 0; run < 5; run++)
+        assert_string_equal(shell(0, "tests/pool/exiting with three threads"), expected);
+}
+
+TEST(the_libraries_link_no_cuda_and_replace_no_allocator)
+{
+    const char *needed = shell(0, "readelf -d .libs/libstreampool*.so | grep NEEDED");
+    assert_null(strstr(needed, "libcuda"));
+    assert_null(strstr(needed, "jemalloc"));
+    assert_string_equal(shell(1, "nm -DP --defined-only .libs/libstreampool.so | "
+                                 "grep -vE '^(streampool_|sp_|STREAMPOOL_)'"),
+                        "");
+    assert_string_equal(
+        shell(1, "nm -DP --defined-only .libs/libstreampool-preload.so | grep -vE '^(cu|dlsym )'"), "");
+}
+
+TEST(the_header_stands_alone_in_c_and_cpp)
+{
+    shell(0, "echo '#include <streampool/streampool.h>' | "
+             "cc -x c -std=c99 -pedantic -Wall -Werror -I\"$srcdir/include\" -fsyntax-only - ");
+    shell(0, "echo '#include <streampool/streampool.h>' | "
+             "c++ -x c++ -pedantic -Wall -Werror -I\"$srcdir/include\" -fsyntax-only - ");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_missing_driver_is_an_error_that_can_be_mended),
+        cmocka_unit_test(frees_succeed_after_the_driver_has_shut_down),
+        cmocka_unit_test(the_libraries_link_no_cuda_and_replace_no_allocator),
+        cmocka_unit_test(the_header_stands_alone_in_c_and_cpp),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

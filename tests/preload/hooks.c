@@ -1,0 +1,170 @@
+/* A driver-API program that runs under the preload and looks at the pool beneath it. */
+#include "support/device.h"
+
+#include <dlfcn.h>
+#include <streampool/streampool.h>
+
+typedef CUresult (*resolver_v1_t)(const char *, void **, int, cuuint64_t);
+typedef CUresult (*allocator_t)(CUdeviceptr *, size_t);
+
+static bool is_pooled(CUdeviceptr address)
+{
+    return streampool_query(sp_as_pointer(address), NULL, NULL) == STREAMPOOL_SUCCESS;
+}
+
+static void assert_pools(void *function)
+{
+    CUdeviceptr block = 0;
+    assert_ok(((allocator_t)function)(&block, KIB));
+    assert_true(is_pooled(block));
+    assert_ok(cuMemFree(block));
+    assert_false(is_pooled(block));
+}
+
+static void *driver(void)
+{
+    return dlopen("libcuda.so.1", RTLD_NOW);
+}
+
+static bool is_the_drivers(void *function)
+{
+    Dl_info info;
+    return dladdr(function, &info) && strstr(info.dli_fname, "libcuda.so");
+}
+
+static void *resolve(const char *name, int version, cuuint64_t flags)
+{
+    void *function = &function;
+    assert_ok(cuGetProcAddress(name, &function, version, flags, NULL));
+    return function;
+}
+
+TEST(every_road_to_the_allocator_leads_to_the_pool)
+{
+    assert_pools((void *)cuMemAlloc);
+    assert_pools(dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"));
+    assert_pools(dlsym(driver(), "cuMemAlloc_v2"));
+    assert_pools(resolve("cuMemAlloc", 3020, 0));
+    assert_pools(resolve("cuMemAlloc", 12000, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM));
+}
+
+TEST(the_resolver_is_hooked_in_both_abis_even_through_itself)
+{
+    void *function = NULL;
+    resolver_v1_t old = (resolver_v1_t)dlsym(driver(), "cuGetProcAddress");
+    assert_ptr_equal(resolve("cuGetProcAddress", 11030, 0), old);
+    assert_ok(old("cuMemAlloc", &function, 11030, 0));
+    assert_pools(function);
+    assert_ok(old("cuGetProcAddress", &function, 12000, 0));
+    assert_ptr_equal(function, dlsym(driver(), "cuGetProcAddress_v2"));
+    assert_false(is_the_drivers(function));
+}
+
+TEST(only_exact_functions_are_swapped)
+{
+    CUdriverProcAddressQueryResult found = CU_GET_PROC_ADDRESS_SUCCESS;
+    void *function = &function;
+    assert_ok(cuGetProcAddress("", &function, 12000, 0, &found));
+    assert_null(function);
+    assert_int_equal(found, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+    assert_null(resolve("cuMemFreeAsync", 3000, 0));
+    assert_true(is_the_drivers(resolve("cuMemAlloc", 2000, 0)));
+    assert_true(is_the_drivers(dlsym(driver(), "cuMemAlloc")));
+    assert_true(is_the_drivers(resolve("cuDriverGetVersion", 12000, 0)));
+
+    void *legacy = resolve("cuMemFreeAsync", 12000, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+    void *ptsz = resolve("cuMemFreeAsync", 12000, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+    assert_ptr_equal(legacy, dlsym(RTLD_DEFAULT, "cuMemFreeAsync"));
+    assert_ptr_equal(ptsz, dlsym(RTLD_DEFAULT, "cuMemFreeAsync_ptsz"));
+    assert_ptr_not_equal(legacy, ptsz);
+}
+
+TEST(errors_are_the_drivers)
+{
+    CUdeviceptr block = 0;
+    assert_int_equal(cuMemAlloc(&block, 0), CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(cuMemAlloc(NULL, 1), CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(cuMemAlloc(&block, SIZE_MAX), CUDA_ERROR_OUT_OF_MEMORY);
+    assert_int_equal(cuMemAlloc(&block, 1024 * GIB), CUDA_ERROR_OUT_OF_MEMORY);
+    assert_ok(cuMemFree(0));
+    assert_ok(cuCtxPopCurrent(NULL));
+    assert_int_equal(cuMemAlloc(&block, 1), CUDA_ERROR_INVALID_CONTEXT);
+}
+
+TEST(no_free_takes_the_slab_from_under_other_blocks)
+{
+    CUdeviceptr first = 0;
+    CUdeviceptr second = 0;
+    assert_ok(cuMemAlloc(&first, MIB));
+    assert_ok(cuMemAlloc(&second, MIB));
+    fill(sp_as_pointer(second), MIB, 9, NULL);
+    assert_int_equal(cuMemFree(first + 512), CUDA_ERROR_INVALID_VALUE);
+    assert_ok(cuMemFreeAsync(first, NULL));
+    assert_int_equal(cuMemFree(first), CUDA_ERROR_INVALID_VALUE);
+    assert_true(holds(sp_as_pointer(second), MIB, 9));
+}
+
+TEST(foreign_memory_goes_to_the_driver)
+{
+    CUdeviceptr managed = 0;
+    assert_ok(cuMemAllocManaged(&managed, MIB, CU_MEM_ATTACH_GLOBAL));
+    assert_false(is_pooled(managed));
+    assert_ok(cuMemFree(managed));
+    assert_int_equal(cuMemFree(managed), CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST(a_free_waits_for_every_stream)
+{
+    CUstream stream = create_stream();
+    CUdeviceptr block = 0;
+    CUdeviceptr again = 0;
+    assert_ok(cuMemAlloc(&block, MIB));
+    slow_kernel(stream);
+    fill(sp_as_pointer(block), MIB, 1, stream);
+    assert_ok(cuMemFree(block));
+    assert_ok(cuMemAlloc(&again, MIB));
+    assert_int_equal(again, block);
+    fill(sp_as_pointer(again), MIB, 2, create_stream());
+    assert_true(holds(sp_as_pointer(again), MIB, 2));
+}
+
+TEST(a_free_waits_for_contexts_with_peer_access)
+{
+    NEEDS_SIMULATOR();
+    CUdeviceptr block = 0;
+    assert_ok(cuMemAlloc(&block, MIB));
+    CUcontext peer = create_context(1);
+    assert_ok(cuCtxEnablePeerAccess(test_context, 0));
+    CUstream stream = create_stream();
+    slow_kernel(stream);
+    assert_ok(cuCtxSetCurrent(test_context));
+    assert_ok(cuMemFree(block));
+    assert_ok(cuStreamQuery(stream));
+
+    assert_ok(cuCtxDestroy(peer));
+    assert_pools((void *)cuMemAlloc);
+}
+
+TEST(ipc_is_refused_rather_than_wrong)
+{
+    CUdeviceptr block = 0;
+    CUipcMemHandle handle;
+    assert_ok(cuMemAlloc(&block, MIB));
+    assert_int_equal(cuIpcGetMemHandle(&handle, block), CUDA_ERROR_NOT_SUPPORTED);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(every_road_to_the_allocator_leads_to_the_pool),
+        DEVICE_TEST(the_resolver_is_hooked_in_both_abis_even_through_itself),
+        DEVICE_TEST(only_exact_functions_are_swapped),
+        DEVICE_TEST(errors_are_the_drivers),
+        DEVICE_TEST(no_free_takes_the_slab_from_under_other_blocks),
+        DEVICE_TEST(foreign_memory_goes_to_the_driver),
+        DEVICE_TEST(a_free_waits_for_every_stream),
+        DEVICE_TEST(a_free_waits_for_contexts_with_peer_access),
+        DEVICE_TEST(ipc_is_refused_rather_than_wrong),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

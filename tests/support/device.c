@@ -1,0 +1,126 @@
+#include "support/device.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Spins for 200 ms. */
+static const char spin_ptx[] = ".version 7.0\n.target sm_70\n.address_size 64\n"
+                               ".visible .entry spin() {\n"
+                               "  .reg .u64 now, end;\n  .reg .pred early;\n"
+                               "  mov.u64 end, %globaltimer;\n  add.u64 end, end, 200000000;\n"
+                               "again:\n"
+                               "  mov.u64 now, %globaltimer;\n  setp.lt.u64 early, now, end;\n"
+                               "  @early bra again;\n  ret;\n}\n";
+
+#pragma weak cuLibraryLoadData
+#pragma weak cuLibraryGetKernel
+#pragma weak cuKernelGetFunction
+#pragma weak cuLaunchKernel
+
+CUcontext test_context;
+static atomic_int failures;
+static CUkernel spin;
+
+bool on_simulator(void)
+{
+    return sim_violations != NULL;
+}
+
+bool expect_that(bool holds, const char *what, const char *file, int line)
+{
+    if (!holds && failures++ < 20)
+        fprintf(stderr, "%s:%d: expected %s\n", file, line, what);
+    return holds;
+}
+
+static CUfunction spin_in_current_context(void)
+{
+    CUlibrary library = NULL;
+    CUfunction function = NULL;
+    if (!spin && EXPECT_OK(cuLibraryLoadData(&library, spin_ptx, NULL, NULL, 0, NULL, NULL, 0)))
+        EXPECT_OK(cuLibraryGetKernel(&spin, library, "spin"));
+    EXPECT_OK(cuKernelGetFunction(&function, spin));
+    return function;
+}
+
+CUcontext create_context(CUdevice device)
+{
+    CUcontext context = NULL;
+#if CUDA_VERSION >= 13000
+    EXPECT_OK(cuCtxCreate(&context, NULL, 0, device));
+#else
+    EXPECT_OK(cuCtxCreate(&context, 0, device));
+#endif
+    if (!on_simulator())
+        spin_in_current_context(); /* loading it later would wait for the device */
+    return context;
+}
+
+int device_setup(void **state)
+{
+    (void)state;
+    failures = 0;
+    if (EXPECT_OK(cuInit(0)))
+        test_context = create_context(0);
+    return failures;
+}
+
+int device_teardown(void **state)
+{
+    (void)state;
+    if (on_simulator()) {
+        sim_resume();
+        sim_inject(NULL, 0, 0, CUDA_SUCCESS);
+        sim_set_memory(80 * GIB);
+        EXPECT(sim_violations() == 0);
+    }
+    EXPECT_OK(cuCtxDestroy(test_context));
+    for (CUcontext left = NULL; cuCtxPopCurrent(&left) == CUDA_SUCCESS;)
+        continue;
+    return failures;
+}
+
+CUstream create_stream(void)
+{
+    CUstream stream = NULL;
+    EXPECT_OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+}
+
+void slow_kernel(CUstream stream)
+{
+    if (on_simulator())
+        sim_stall(stream);
+    else
+        EXPECT_OK(cuLaunchKernel(spin_in_current_context(), 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
+}
+
+void fill(void *block, size_t size, unsigned char byte, CUstream stream)
+{
+    EXPECT_OK(cuMemsetD8Async(address_of(block), byte, size, stream));
+}
+
+bool holds(const void *block, size_t size, unsigned char byte)
+{
+    unsigned char *copy = malloc(size);
+    bool same = EXPECT(copy) && EXPECT_OK(cuCtxSynchronize()) &&
+                EXPECT_OK(cuMemcpyDtoH(copy, address_of(block), size)) && copy[0] == byte &&
+                memcmp(copy, copy + 1, size - 1) == 0;
+    free(copy);
+    return same;
+}
+
+void on_new_thread(void *(*function)(void *), void *argument)
+{
+    pthread_t thread;
+    if (EXPECT_OK(pthread_create(&thread, NULL, function, argument)))
+        pthread_join(thread, NULL);
+}
+
+void await_waiter(void)
+{
+    while (!sim_waiters())
+        sched_yield();
+}

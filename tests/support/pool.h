@@ -1,0 +1,24 @@
+/* For tests of the pool. Each starts with an empty pool and default options, and ends with a check. */
+#ifndef TESTS_SUPPORT_POOL_H
+#define TESTS_SUPPORT_POOL_H
+
+#include "support/actor.h"
+
+#include <streampool/streampool.h>
+
+int pool_teardown(void **state);
+#define POOL_TEST(name) cmocka_unit_test_setup_teardown(name, device_setup, pool_teardown)
+
+/* Of the current context's pool. */
+streampool_stats_t stats(void);
+
+/* Allocates on a stream, and expects that to work. */
+void *allocate(size_t size, CUstream stream);
+
+/* Gives the pool one slab of this size, and no room to grow. */
+void fix_size(const char *size);
+
+/* NULL, or the first broken invariant of the current context's pool, which is at rest. */
+const char *pool_check(void);
+
+#endif

@@ -1,0 +1,159 @@
+/* The heap, the cache and the map, on made-up addresses. */
+#include "range/cache.h"
+#include "range/map.h"
+#include "support/test.h"
+
+#include <stdlib.h>
+
+/* Just below the end of one of the map's zones, so that chains cross it. */
+#define BASE ((UINT64_C(5) << 32) - 64 * SP_MIB)
+
+static sp_cache_t cache;
+static sp_heap_t other;
+static sp_range_t *first;
+
+static void start_chain(uint64_t size)
+{
+    cache = (sp_cache_t){.bytes = size, .heap.stock = cache.heap.stock};
+    other = (sp_heap_t){.stock = other.stock};
+    assert_true(sp_map_cover(BASE, BASE + size));
+    first = sp_stock_take(&cache.heap.stock);
+    sp_heap_add_chain(&cache.heap, first, BASE, size);
+}
+
+static sp_range_t *take(uint64_t size, uint64_t alignment)
+{
+    sp_range_t *range = alignment == SP_GRAIN ? sp_cache_unshelve(&cache, size) : NULL;
+    size = sp_cache_round(size);
+    if (!range && (range = sp_cache_find(&cache, size + alignment - SP_GRAIN)))
+        range = sp_cache_carve(&cache, range, size, alignment);
+    if (range)
+        SP_STORE(range->holder, &cache);
+    return range;
+}
+
+static sp_range_t *let_go(sp_range_t *range)
+{
+    SP_STORE(range->holder, NULL);
+    return range;
+}
+
+TEST(classes_waste_under_a_quarter_and_large_sizes_under_a_grain)
+{
+    for (uint64_t size = 1; size < 3 * SP_MIB; size += 1 + size / 300) {
+        uint64_t rounded = sp_cache_round(size);
+        assert_int_equal(rounded % SP_GRAIN, 0);
+        assert_in_range(rounded - size, 0, sp_max(SP_GRAIN - 1, size > SP_MIB ? 0 : size / 4));
+        if (size <= SP_CACHE_SMALL)
+            assert_int_equal(sp_cache_class(size), sp_cache_class(rounded));
+    }
+    assert_int_equal(sp_cache_class(SP_CACHE_SMALL), SP_CACHE_CLASSES - 1);
+}
+
+TEST(finds_a_fit_that_hides_behind_a_smaller_range_in_its_bin)
+{
+    start_chain(8 * SP_MIB + 3 * SP_GRAIN);
+    sp_range_t *fits = take(4 * SP_MIB + 2 * SP_GRAIN, SP_GRAIN);
+    sp_range_t *wall = take(1, SP_GRAIN);
+    sp_range_t *smaller = take(4 * SP_MIB, SP_GRAIN);
+    sp_cache_put(&cache, let_go(fits));
+    sp_cache_put(&cache, let_go(smaller));
+    assert_ptr_equal(sp_cache_find(&cache, 4 * SP_MIB + SP_GRAIN), fits);
+    assert_null(sp_cache_find(&cache, 4 * SP_MIB + 3 * SP_GRAIN));
+    assert_null(sp_cache_find(&cache, 2 * SP_RANGE_LIMIT));
+    let_go(wall);
+}
+
+TEST(annexes_only_a_row_that_is_long_enough)
+{
+    start_chain(12 * SP_MIB);
+    sp_range_t *parts[6];
+    for (size_t i = 0; i < 6; i++)
+        parts[i] = take(2 * SP_MIB, SP_GRAIN);
+    for (size_t i = 0; i < 5; i++) {
+        if (i % 2)
+            sp_cache_put(&cache, let_go(parts[i]));
+        else
+            sp_heap_insert(&other, let_go(parts[i]));
+    }
+    assert_int_equal(sp_cache_annex(&cache, &other, 11 * SP_MIB), 0);
+    assert_int_equal(sp_cache_annex(&cache, &other, 7 * SP_MIB), 4 * SP_MIB);
+    assert_int_equal(sp_range_size(sp_cache_find(&cache, 7 * SP_MIB)), 8 * SP_MIB);
+    assert_sound(sp_cache_check(&cache));
+    assert_sound(sp_heap_check(&other));
+    let_go(parts[5]);
+}
+
+TEST(eviction_leaves_the_holders_holes)
+{
+    start_chain(64 * SP_MIB);
+    sp_range_t *hole = take(2 * SP_MIB, SP_GRAIN);
+    sp_range_t *live = take(2 * SP_MIB, SP_GRAIN);
+    sp_cache_put(&cache, let_go(hole));
+
+    sp_range_t *evicted = sp_cache_evict(&cache, &cache, 4 * SP_MIB);
+    assert_int_equal(sp_range_size(evicted), 60 * SP_MIB);
+    assert_null(evicted->next);
+    assert_ptr_equal(sp_cache_evict(&cache, &other, 4 * SP_MIB), hole);
+    assert_int_equal(cache.bytes, 0);
+    let_go(live);
+}
+
+static void check_lookups(const sp_range_t *range)
+{
+    assert_ptr_equal(sp_map_find(sp_range_start(range)), range);
+    assert_null(sp_map_find(sp_range_start(range) + 1));
+    assert_ptr_equal(sp_map_find_below(sp_range_end(range) - 1, BASE), range);
+}
+
+TEST(random_use_keeps_every_invariant_and_merges_back_to_one_range)
+{
+    static sp_range_t *live[200];
+    unsigned short seed[3] = {1, 2, 3};
+    start_chain(128 * SP_MIB);
+    for (int step = 0; step < 30000; step++) {
+        sp_range_t **slot = &live[(size_t)nrand48(seed) % SP_COUNT(live)];
+        uint64_t size = 1 + (uint64_t)nrand48(seed) % (UINT64_C(256) << nrand48(seed) % 16);
+        uint64_t alignment = SP_GRAIN << (step % 7 ? 0 : nrand48(seed) % 12);
+        if (*slot) {
+            uint64_t start = sp_range_start(*slot);
+            check_lookups(*slot);
+            sp_cache_put(&cache, let_go(*slot));
+            assert_null(sp_map_find(start));
+        }
+        if ((*slot = take(size, alignment))) {
+            assert_int_equal(sp_range_start(*slot) % alignment, 0);
+            assert_int_equal(sp_range_size(*slot), sp_cache_round(size));
+        }
+        assert_sound(sp_cache_check(&cache));
+    }
+    for (size_t i = 0; i < SP_COUNT(live); i++)
+        if (live[i])
+            sp_cache_put(&cache, let_go(live[i]));
+    assert_ptr_equal(sp_cache_find(&cache, 128 * SP_MIB), first);
+    assert_true(sp_heap_has_chain(&cache.heap, first));
+}
+
+TEST(the_map_takes_any_address)
+{
+    start_chain(SP_MIB);
+    sp_range_t *range = take(1, SP_GRAIN);
+    assert_null(sp_map_find(0));
+    assert_null(sp_map_find(UINT64_MAX));
+    assert_null(sp_map_find(BASE + (UINT64_C(1) << SP_MAP_ADDRESS_BITS)));
+    assert_false(sp_map_cover(UINT64_C(1) << 56, (UINT64_C(1) << 56) + SP_MIB));
+    let_go(range);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(classes_waste_under_a_quarter_and_large_sizes_under_a_grain),
+        cmocka_unit_test(finds_a_fit_that_hides_behind_a_smaller_range_in_its_bin),
+        cmocka_unit_test(annexes_only_a_row_that_is_long_enough),
+        cmocka_unit_test(eviction_leaves_the_holders_holes),
+        cmocka_unit_test(random_use_keeps_every_invariant_and_merges_back_to_one_range),
+        cmocka_unit_test(the_map_takes_any_address),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
