@@ -19,6 +19,7 @@ from typing import Any
 
 WARM_UP_RUNS = 3
 LEAST_SERVED = 0.95
+ALLOCATIONS, SLABS_TAKEN = 8, 12  # positions in streampool_stats_t
 
 
 @dataclass
@@ -31,23 +32,12 @@ class Outcome:
     slabs: int
 
 
-class PoolStats(ctypes.Structure):
-    """The start of streampool_stats_t."""
-
-    _fields_ = (
-        ("sizes", ctypes.c_uint64 * 8),
-        ("allocations", ctypes.c_uint64),
-        ("other_counts", ctypes.c_uint64 * 3),
-        ("slabs_taken", ctypes.c_uint64),
-    )
-
-
 def pool_counts() -> tuple[int, int]:
     """This process's allocations and slabs so far, or zeros if it is not preloaded."""
-    stats = PoolStats()
+    stats = (ctypes.c_uint64 * (SLABS_TAKEN + 1))()
     if get_stats := getattr(ctypes.CDLL(None), "streampool_get_stats", None):
-        get_stats(ctypes.byref(stats), ctypes.c_size_t(ctypes.sizeof(stats)))
-    return stats.allocations, stats.slabs_taken
+        get_stats(stats, ctypes.c_size_t(ctypes.sizeof(stats)))
+    return stats[ALLOCATIONS], stats[SLABS_TAKEN]
 
 
 def turn_cache_off() -> None:

@@ -5,7 +5,9 @@
  * work that follows its allocation in stream order. Its free must follow, in stream order, its
  * allocation and every use that was not declared with streampool_record_use().
  *
- * Threads. Every call is thread-safe, and any thread may free any block.
+ * Threads. Every call is thread-safe, and any thread may free any block. The driver can drop a
+ * thread's default stream while the destructors of its pthread keys run: those may free blocks,
+ * but should queue no work on that stream.
  *
  * Contexts. Each CUDA context has a pool. A thread with no current context is given the primary
  * context of device 0, as the runtime would give it. Blocks die with their context.

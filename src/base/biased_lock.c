@@ -36,10 +36,10 @@ void sp_biased_lock_own(sp_biased_lock_t *lock)
 
 void sp_biased_lock_disown(sp_biased_lock_t *lock)
 {
-    sp_spinlock_lock(&lock->spinlock);
+    sp_biased_lock(lock);
     lock->has_owner = false;
     SP_STORE(lock->biased, false);
-    sp_spinlock_unlock(&lock->spinlock);
+    sp_biased_unlock(lock);
 }
 
 static void revoke_bias(sp_biased_lock_t *lock)

@@ -29,7 +29,7 @@ typedef struct sp_biased_lock {
 /* Makes the calling thread the owner. Any earlier owner has let go. */
 void sp_biased_lock_own(sp_biased_lock_t *lock);
 
-/* Called by the owner. */
+/* For any thread. From now on, sp_biased_enter() fails. */
 void sp_biased_lock_disown(sp_biased_lock_t *lock);
 
 /* With the spinlock held: shuts the owner out, or counts its turn. */

@@ -129,6 +129,13 @@ sp_arena_t *sp_arena_of_stream(sp_pool_t *pool, sp_stream_t stream)
     return arena;
 }
 
+void sp_arena_retain(sp_arena_t *arena)
+{
+    sp_pool_lock(arena->pool);
+    arena->references++;
+    sp_pool_unlock(arena->pool);
+}
+
 void sp_arena_release(sp_arena_t *arena)
 {
     sp_pool_lock(arena->pool);

@@ -55,7 +55,8 @@ SP_INLINE uint64_t sp_request_span(sp_request_t request)
     return sp_cache_round(request.size) + request.alignment - SP_GRAIN;
 }
 
-/* Drops a reference. */
+/* Take and drop a reference. */
+void sp_arena_retain(sp_arena_t *arena);
 void sp_arena_release(sp_arena_t *arena);
 
 /* ---- With the pool's lock held. ---- */

@@ -23,21 +23,21 @@ static sp_arena_t *fencing_arena_at(sp_list_t *link)
 
 /*
  * Late in a thread's exit the driver drops its default stream, pending work and all, and makes a
- * new one if asked. A fence on that one would prove nothing.
+ * new one if asked. A fence on that one counts only together with an earlier farewell on the old
+ * one, which polling in order ensures.
  */
-static CUresult check_stream(const sp_stream_t *stream)
+static bool is_replaced(const sp_arena_t *arena)
 {
     unsigned long long id = 0;
-    CUresult result = sp_cuda.stream_id(stream->handle, &id);
-    return result || id == stream->id ? result : CUDA_ERROR_INVALID_HANDLE;
+    return arena->exiting && (sp_cuda.stream_id(arena->stream.handle, &id) || id != arena->stream.id);
 }
 
-static bool record(sp_arena_t *arena, CUevent *event)
+static bool record(sp_arena_t *arena, CUevent *event, bool *replaced)
 {
     sp_scope_t scope;
     CUresult result = sp_pool_enter(arena->pool, &scope);
-    if (!result && arena->exiting)
-        result = check_stream(&arena->stream);
+    if (!result && (*replaced = is_replaced(arena)) && !arena->said_farewell)
+        result = CUDA_ERROR_INVALID_HANDLE;
     CUevent fresh = NULL;
     if (!result && !*event && !(result = sp_cuda.event_create(&fresh, CU_EVENT_DISABLE_TIMING)))
         *event = fresh;
@@ -65,32 +65,36 @@ static void pack(sp_parcel_t *parcel, sp_arena_t *arena, sp_hand_back_t what)
     sp_arena_end_visit(arena);
 }
 
-static void fence(sp_batch_t *batch)
+static bool fence(sp_batch_t *batch)
 {
     sp_arena_t *arena = batch->arena;
     sp_pool_t *pool = arena->pool;
     sp_batch_unlock(pool, batch);
-    bool recorded = record(arena, &batch->event);
-    if (sp_batch_relock(pool, batch))
+    bool replaced = false;
+    bool recorded = record(arena, &batch->event, &replaced);
+    if (sp_batch_relock(pool, batch)) {
         batch->recorded = recorded;
+        batch->stands_alone = recorded && !replaced;
+    }
     arena->fences_recorded += recorded;
     pool->stats.fences_recorded += recorded;
     if (recorded && pool->stats.fences_recorded % FENCES_PER_POLL == 0)
         sp_fence_poll(pool);
+    return recorded;
 }
 
 bool sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what)
 {
     sp_pool_lock(arena->pool);
     sp_batch_t *batch = sp_batch_open(arena);
+    bool done = false;
     if (batch) {
         batch->farewell = what == SP_HAND_BACK_FAREWELL;
         pack(&batch->parcel, arena, what);
-        if (!sp_batch_drop_if_empty(batch))
-            fence(batch);
+        done = sp_batch_drop_if_empty(batch) || fence(batch);
     }
     sp_pool_unlock(arena->pool);
-    return batch != NULL;
+    return done;
 }
 
 void sp_fence_drain_closed(sp_arena_t *arena)
@@ -163,7 +167,7 @@ void sp_fence_poll(sp_pool_t *pool)
 uint64_t sp_fence_take_back(sp_arena_t *arena, uint64_t span)
 {
     uint64_t taken = 0;
-    bool enough = arena->exiting; /* its stream may have been replaced: see check_stream() */
+    bool enough = arena->exiting; /* its stream may have been replaced: see is_replaced() */
     for (sp_list_t *link = arena->batches.prev; link != &arena->batches && !enough;) {
         sp_batch_t *batch = sp_batch_at(link);
         link = link->prev;
@@ -184,7 +188,7 @@ static sp_batch_t *find_lender(sp_pool_t *pool, uint64_t span)
     SP_LIST_EACH (arena_link, &pool->fencing) {
         SP_LIST_EACH (link, &fencing_arena_at(arena_link)->batches) {
             sp_batch_t *batch = sp_batch_at(link);
-            if (batch->recorded && batch->parcel.largest >= span)
+            if (batch->stands_alone && batch->parcel.largest >= span)
                 return batch;
         }
     }

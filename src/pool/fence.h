@@ -14,8 +14,8 @@ typedef enum sp_hand_back {
 
 /*
  * Moves free memory out of the arena, behind a fence on its stream, which the caller must be able
- * to name. If the driver fails, that memory waits for a later fence or a sweep. Returns false only
- * if host memory ran out, and nothing was moved.
+ * to name. Returns false if no fence could be recorded; the memory then waits for a later one,
+ * or for a sweep.
  */
 bool sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what);
 

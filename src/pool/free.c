@@ -176,10 +176,10 @@ SP_INLINE bool into_home(sp_range_t *block, sp_arena_t *home)
     return claimed;
 }
 
-streampool_status_t streampool_free(void *ptr)
+SP_INLINE streampool_status_t on_default_stream(void *ptr, bool ask_context)
 {
     sp_arena_t *home = sp_this_thread.home;
-    if (SP_UNLIKELY(sp_this_thread.roams) && home && !sp_thread_is_in_context_of(home))
+    if (home && ask_context && !sp_thread_is_in_context_of(home))
         home = NULL;
     sp_range_t *block = sp_map_find((uintptr_t)ptr);
     if (SP_LIKELY(block && home && into_home(block, home)))
@@ -187,10 +187,16 @@ streampool_status_t streampool_free(void *ptr)
     return on_stream(ptr, CU_STREAM_PER_THREAD);
 }
 
+streampool_status_t streampool_free(void *ptr)
+{
+    return on_default_stream(ptr, SP_UNLIKELY(sp_this_thread.roams));
+}
+
+/* Here, as in CUDA, a default stream is that of the current context. */
 streampool_status_t streampool_free_async(void *ptr, CUstream stream)
 {
     if (stream == CU_STREAM_PER_THREAD)
-        return streampool_free(ptr);
+        return on_default_stream(ptr, true);
     return on_stream(ptr, sp_or_legacy(stream));
 }
 

@@ -137,6 +137,9 @@ void sp_pool_retire(sp_pool_t *pool)
     sp_pool_lock(pool);
     if (!SP_LOAD(pool->dead)) {
         SP_STORE(pool->dead, true);
+        /* From here on, a free of one of its blocks must claim it atomically, as we are about to. */
+        SP_LIST_EACH (link, &pool->arenas)
+            sp_biased_lock_disown(&SP_LIST_ITEM(link, sp_arena_t, in_pool)->lock);
         sp_fence_end_sweep(pool, sp_fence_begin_sweep(pool));
         sp_slab_forget_all(pool);
     }

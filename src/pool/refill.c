@@ -139,15 +139,24 @@ static void wait_for_turn(sp_pool_t *pool, pthread_mutex_t *turn)
     sp_pool_lock(pool);
 }
 
-static streampool_status_t from_new_slab(refill_t *refill)
+/* Idle slabs are returned within the turn, so that no other thread takes the room they leave. */
+static streampool_status_t grow(refill_t *refill, bool return_idle_slabs)
 {
     sp_pool_t *pool = refill->pool;
     wait_for_turn(pool, &pool->grow_turn);
     streampool_status_t status = from_reserve(refill); /* the thread before may have made room */
-    if (status == NOT_HERE && !(status = sp_slab_grow(pool, refill->span)))
-        status = from_reserve(refill);
+    if (status == NOT_HERE) {
+        status = return_idle_slabs ? sp_slab_return_idle(pool, 0, true) : STREAMPOOL_SUCCESS;
+        if (!status && !(status = sp_slab_grow(pool, refill->span)))
+            status = from_reserve(refill);
+    }
     pthread_mutex_unlock(&pool->grow_turn);
     return status;
+}
+
+static streampool_status_t from_new_slab(refill_t *refill)
+{
+    return grow(refill, false);
 }
 
 static streampool_status_t from_sweep(refill_t *refill)
@@ -155,8 +164,7 @@ static streampool_status_t from_sweep(refill_t *refill)
     streampool_status_t status = sp_reclaim_all(refill->pool);
     if (status || (status = from_reserve(refill)) != NOT_HERE)
         return status;
-    status = sp_slab_return_idle(refill->pool, 0, true);
-    return status ? status : from_new_slab(refill);
+    return grow(refill, true);
 }
 
 static bool has_unswept_memory(sp_pool_t *pool)
@@ -243,16 +251,28 @@ static streampool_status_t give_up(sp_pool_t *pool, uint64_t size)
                    SP_SIZE(capacity));
 }
 
+static streampool_status_t finish(refill_t *refill, streampool_status_t status, uint64_t *address)
+{
+    if (status)
+        return status == NOT_HERE ? give_up(refill->pool, refill->request.size) : status;
+    if (refill->wants_fence && refill->arena->stream.kind != STREAMPOOL_ARENA_SYNC)
+        sp_fence_hand_back(refill->arena, SP_HAND_BACK_EXCESS);
+    *address = refill->address;
+    return STREAMPOOL_SUCCESS;
+}
+
 streampool_status_t sp_refill(sp_arena_t *arena, sp_request_t request, uint64_t *address)
 {
     refill_t refill = {arena->pool, arena, request, .span = sp_request_span(request)};
     streampool_status_t status = from_anywhere(&refill);
+    if (status != NOT_HERE)
+        return finish(&refill, status, address);
+
+    /* The handler's own calls can make this thread drop its reference. */
+    sp_arena_retain(arena);
     while (status == NOT_HERE && handler_wants_retry(request.size))
         status = from_anywhere(&refill);
-    if (status)
-        return status == NOT_HERE ? give_up(arena->pool, request.size) : status;
-    if (refill.wants_fence && arena->stream.kind != STREAMPOOL_ARENA_SYNC)
-        sp_fence_hand_back(arena, SP_HAND_BACK_EXCESS);
-    *address = refill.address;
-    return STREAMPOOL_SUCCESS;
+    status = finish(&refill, status, address);
+    sp_arena_release(arena);
+    return status;
 }

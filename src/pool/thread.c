@@ -20,8 +20,9 @@ _Thread_local sp_thread_t sp_this_thread;
 
 /*
  * A thread's exit is heard twice. C++ thread-local destructors run first, while the driver surely
- * knows the thread, so that is when we fence. The destructors of pthread keys come last, maybe
- * after the driver's own, and there we let go of the arenas.
+ * knows the thread, so that is when we fence. The destructors of pthread keys come last, in
+ * rounds, with the driver's among them. In the first round we fence what was queued since. In the
+ * second, when the program's destructors have had their turn, we let go of the arenas.
  */
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the C library's names
 extern int __cxa_thread_atexit_impl(void (*destructor)(void *), void *argument, void *library);
@@ -40,7 +41,7 @@ void sp_thread_say_farewell(void)
 {
     for (sp_arena_t *arena = sp_this_thread.arenas; arena; arena = arena->next_of_thread) {
         arena->exiting = true;
-        arena->said_farewell = sp_fence_hand_back(arena, SP_HAND_BACK_FAREWELL);
+        arena->said_farewell |= sp_fence_hand_back(arena, SP_HAND_BACK_FAREWELL);
     }
 }
 
@@ -68,11 +69,12 @@ static void close_arena(sp_arena_t *arena)
 static void finish_exit(void *unused)
 {
     sp_thread_t *self = &sp_this_thread;
-    /* If the driver still knows the thread, also cover what other destructors have queued. */
-    CUcontext context = NULL;
-    if (!self->gone && sp_cuda.context_get(&context) == CUDA_SUCCESS && context)
+    if (!self->in_last_round) {
         begin_exit(unused);
-
+        self->in_last_round = true;
+        if (pthread_setspecific(exit_key, self) == 0)
+            return;
+    }
     for (sp_arena_t *arena; (arena = self->arenas);) {
         self->arenas = arena->next_of_thread;
         close_arena(arena);
@@ -81,7 +83,7 @@ static void finish_exit(void *unused)
         if (self->named[slot])
             sp_arena_release(self->named[slot]);
     sp_meta_free(self->named);
-    *self = (sp_thread_t){.exiting = true, .gone = true};
+    *self = (sp_thread_t){.exiting = true, .in_last_round = true, .gone = true};
 }
 
 /* At load, to come before the driver's key if we can. */

@@ -11,6 +11,7 @@ typedef struct sp_thread {
     sp_arena_t **named; /* of explicit streams, by id; each holds a reference */
     bool watched;       /* we will hear of its exit */
     bool exiting;
+    bool in_last_round;
     bool gone; /* past the last point at which its default streams can be trusted */
 } sp_thread_t;
 

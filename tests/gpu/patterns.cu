@@ -123,15 +123,23 @@ class Worker
         return static_cast<long long>(random() % (random() % 16 == 0 ? 5000000 : 200000));
     }
 
+    streampool_status_t allocate(void **memory, size_t words)
+    {
+        const size_t size = words * sizeof(uint32_t);
+        return binding != nullptr ? streampool_malloc_bound(memory, size, binding)
+                                  : streampool_malloc_async(memory, size, stream);
+    }
+
     Block create()
     {
         Block block;
         block.count = 1 + random() % (size_t{64} << random() % 18);
         block.key = static_cast<uint32_t>(random());
         void *memory = nullptr;
-        const size_t size = block.count * sizeof(uint32_t);
-        check(binding != nullptr ? streampool_malloc_bound(&memory, size, binding)
-                                 : streampool_malloc_async(&memory, size, stream));
+        streampool_status_t status = STREAMPOOL_SUCCESS;
+        while ((status = allocate(&memory, block.count)) == STREAMPOOL_ERROR_OUT_OF_MEMORY)
+            block.count = (block.count + 1) / 2; // live blocks can leave no gap that large
+        check(status);
         block.words = static_cast<uint32_t *>(memory);
         write_pattern<<<8, 256, 0, stream>>>(block.words, block.count, block.key, delay());
         check(cudaEventCreateWithFlags(&block.written, cudaEventDisableTiming));
@@ -178,7 +186,7 @@ int main()
     check(cudaMemcpyFromSymbol(&wrong, wrong_words, sizeof wrong));
     check(cudaMemcpyFromSymbol(&verified, verified_blocks, sizeof verified));
     check(streampool_get_stats(&stats, sizeof stats));
-    std::printf("%llu wrong words in %llu blocks; %zu fences, %zu waits, %zu sweeps\n", wrong, verified,
-                stats.fences_recorded, stats.fence_waits, stats.context_syncs);
+    std::printf("%llu wrong words in %llu blocks; %zu fences, %zu waits, %zu sweeps, %zu refused\n", wrong, verified,
+                stats.fences_recorded, stats.fence_waits, stats.context_syncs, stats.failed_allocations);
     return wrong == 0 && verified == stats.allocations && stats.live_bytes == 0 ? 0 : 1;
 }

@@ -204,6 +204,40 @@ TEST(the_handler_can_make_room)
     assert_int_equal(streampool_malloc(&block, 6 * MIB), STREAMPOOL_ERROR_OUT_OF_MEMORY);
 }
 
+/* Uses so many streams that the thread forgets the one that is allocating. */
+static int free_late_on_a_new_stream(size_t size, void *victim)
+{
+    void *block = *(void **)victim;
+    *(void **)victim = NULL;
+    CUstream last = NULL;
+    for (int i = 0; block && i < 200; i++) {
+        streampool_binding_t *binding = NULL;
+        EXPECT_OK(streampool_bind(&binding, last = create_stream()));
+        EXPECT_OK(streampool_unbind(binding));
+    }
+    streampool_arena_stats_t arenas[256];
+    size_t count = 0;
+    size_t waiting = 0;
+    EXPECT_OK(streampool_list_arenas(arenas, sizeof *arenas, SP_COUNT(arenas), &count));
+    for (size_t i = 0; i < count; i++)
+        waiting += arenas[i].kind == STREAMPOOL_ARENA_STREAM && arenas[i].refills;
+    EXPECT(waiting == 1);
+    slow_kernel(last);
+    fill(block, size, 1, last);
+    return EXPECT_OK(streampool_free_async(block, last));
+}
+
+TEST(the_handler_can_use_other_streams)
+{
+    fix_size("8MiB");
+    void *victim = allocate(8 * MIB, PER_THREAD);
+    CUstream stream = create_stream();
+    streampool_set_oom_handler(free_late_on_a_new_stream, &victim);
+    void *block = allocate(8 * MIB, stream);
+    fill(block, 8 * MIB, 2, stream);
+    assert_true(holds(block, 8 * MIB, 2));
+}
+
 static void *trim(void *unused)
 {
     EXPECT_OK(cuCtxSetCurrent(test_context));
@@ -262,6 +296,7 @@ int main(void)
         POOL_TEST(an_initial_size_that_does_not_fit_is_passed_over),
         POOL_TEST(even_the_initial_slab_goes_before_running_out),
         POOL_TEST(the_handler_can_make_room),
+        POOL_TEST(the_handler_can_use_other_streams),
         POOL_TEST(other_threads_go_on_while_one_waits_for_the_device),
         POOL_TEST(driver_failures_are_reported_and_lose_nothing),
     };

@@ -67,6 +67,23 @@ TEST(a_free_can_follow_a_stream_of_another_context)
     assert_ok(cuCtxDestroy(other));
 }
 
+TEST(a_default_stream_is_the_current_contexts_even_on_the_fast_path)
+{
+    fix_size("2MiB");
+    for (int i = 0; i < 1000; i++)
+        assert_ok(streampool_free(allocate(SIZE, PER_THREAD)));
+    void *block = allocate(SIZE, PER_THREAD);
+    CUcontext other = create_context(0);
+    slow_kernel(PER_THREAD);
+    fill(block, SIZE, 1, PER_THREAD);
+    assert_ok(streampool_free_async(block, PER_THREAD));
+
+    assert_ok(cuCtxSetCurrent(test_context));
+    fill(allocate(SIZE, PER_THREAD), SIZE, 2, PER_THREAD);
+    assert_ok(cuCtxDestroy(other));
+    assert_true(holds(block, SIZE, 2));
+}
+
 TEST(an_explicit_stream_allocates_in_its_own_context)
 {
     CUstream stream = create_stream();
@@ -136,10 +153,12 @@ int main(void)
         POOL_TEST(a_thread_alternates_between_contexts_and_frees_in_the_other),
         POOL_TEST(a_free_in_another_context_is_fenced_in_the_blocks_own),
         POOL_TEST(a_free_can_follow_a_stream_of_another_context),
+        POOL_TEST(a_default_stream_is_the_current_contexts_even_on_the_fast_path),
         POOL_TEST(an_explicit_stream_allocates_in_its_own_context),
         POOL_TEST(a_thread_needs_no_context_to_free),
         POOL_TEST(a_thread_with_no_context_gets_the_primary_one_even_after_a_reset),
         POOL_TEST(blocks_die_with_their_context),
+        POOL_TEST(an_explicit_stream_allocates_in_its_own_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -116,13 +116,55 @@ TEST(a_free_from_a_thread_local_destructor_is_fenced)
     assert_int_equal(stats().context_syncs, 0);
 }
 
-TEST(a_free_after_the_driver_forgot_the_thread_waits_for_the_context)
+TEST(a_free_after_the_driver_forgot_the_thread_follows_its_old_stream)
 {
     fix_size("2MiB");
     assert_ok(pthread_key_create(&late_key, just_free));
     on_new_thread(free_after_the_drivers_hook, NULL);
     assert_reuse_is_safe();
-    assert_int_equal(stats().context_syncs, 1);
+}
+
+static void *leave_a_block_to_a_key(void *unused)
+{
+    EXPECT_OK(cuCtxSetCurrent(test_context));
+    pthread_setspecific(late_key, allocate(MIB, PER_THREAD));
+    return unused;
+}
+
+TEST(frees_from_key_destructors_strand_nothing)
+{
+    assert_ok(pthread_key_create(&late_key, just_free));
+    for (int i = 0; i < 1000; i++)
+        on_new_thread(leave_a_block_to_a_key, NULL);
+    assert_in_range(stats().peak_reserved_bytes, 1, 64 * MIB);
+    assert_in_range(stats().arenas, 1, 64);
+    assert_int_equal(stats().context_syncs, 0);
+}
+
+static void use_in_a_pushed_context(void *unused)
+{
+    (void)unused;
+    EXPECT_OK(cuCtxPushCurrent(test_context));
+    slow_kernel(PER_THREAD);
+    fill(last_block, 2 * MIB, 1, PER_THREAD);
+    EXPECT_OK(cuCtxPopCurrent(NULL));
+}
+
+static void *use_after_our_hook(void *unused)
+{
+    __cxa_thread_atexit_impl(use_in_a_pushed_context, NULL, &__dso_handle);
+    EXPECT_OK(cuCtxPushCurrent(test_context));
+    last_block = allocate(2 * MIB, PER_THREAD);
+    EXPECT_OK(cuCtxPopCurrent(NULL));
+    return unused;
+}
+
+TEST(a_detached_free_follows_the_work_of_thread_local_destructors)
+{
+    fix_size("2MiB");
+    on_new_thread(use_after_our_hook, NULL);
+    assert_ok(streampool_free_detached(last_block));
+    assert_reuse_is_safe();
 }
 
 int main(void)
@@ -131,7 +173,9 @@ int main(void)
         POOL_TEST(short_threads_leave_memory_arenas_and_events_bounded),
         POOL_TEST(short_streams_leave_memory_and_arenas_bounded),
         POOL_TEST(a_free_from_a_thread_local_destructor_is_fenced),
-        POOL_TEST(a_free_after_the_driver_forgot_the_thread_waits_for_the_context),
+        POOL_TEST(a_free_after_the_driver_forgot_the_thread_follows_its_old_stream),
+        POOL_TEST(frees_from_key_destructors_strand_nothing),
+        POOL_TEST(a_detached_free_follows_the_work_of_thread_local_destructors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
