@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # it sets variables for the scripts that source it
 # Installs what a build needs and configures a build tree. The scripts one folder up source it.
 # Everything but Debian packages lands under build/, and each step is skipped once it is done.
 
@@ -128,6 +128,10 @@ build_tree() {
 install_release() {
     build_tree release
     quietly make -C "$root/build/release" install
+}
+
+has_gpu() {
+    [[ $("$prefix/bin/streampool" info) =~ Devices$'\n'\ +0\  ]]
 }
 
 # Sets $rmm_flags and $rmm_libraries. Only the comparison in bench/ needs RMM.

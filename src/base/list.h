@@ -12,9 +12,11 @@ typedef struct sp_list {
 #define SP_LIST_ITEM(link, type, member) ((type *)(void *)((char *)(link)-offsetof(type, member)))
 
 /* Visits each link from the front. The body may remove the link that it is given. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `link` is declared here
 #define SP_LIST_EACH(link, head)                                                                   \
     for (sp_list_t *link = (head)->next, *link##_after = link->next; link != (head);               \
          link = link##_after, link##_after = link->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void sp_list_init(sp_list_t *list)
 {

@@ -53,24 +53,27 @@ streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context)
                   : sp_context_identify(handle, context);
 }
 
-bool sp_context_is_gone(const sp_context_t *context)
+bool sp_context_is_current(const sp_context_t *context)
 {
     unsigned long long id = 0;
-    CUresult result = sp_cuda.context_id(context->handle, &id);
-    if (result == CUDA_SUCCESS)
-        return id != context->id;
-    return result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT;
+    return sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id == context->id;
+}
+
+bool sp_context_has_lost(const sp_context_t *context, CUdeviceptr address)
+{
+    CUcontext owner = NULL;
+    unsigned long long id = 0;
+    CUresult result = sp_cuda.pointer_attribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, address);
+    if (result)
+        return result == CUDA_ERROR_INVALID_VALUE;
+    return owner != context->handle || (!sp_cuda.context_id(owner, &id) && id != context->id);
 }
 
 CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope)
 {
-    unsigned long long id = 0;
     scope->pushed = false;
-    if (sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id == context->id)
+    if (sp_context_is_current(context))
         return CUDA_SUCCESS;
-
-    if (sp_context_is_gone(context))
-        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     CUresult result = sp_cuda.context_push(context->handle);
     scope->pushed = result == CUDA_SUCCESS;
     return result;

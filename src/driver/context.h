@@ -21,15 +21,20 @@ streampool_status_t sp_context_identify(CUcontext handle, sp_context_t *context)
 /* The context of a stream that is not a default stream. */
 streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context);
 
-/* Whether it has been destroyed or reset. */
-bool sp_context_is_gone(const sp_context_t *context);
+bool sp_context_is_current(const sp_context_t *context);
+
+/*
+ * Whether an allocation of the context's has vanished, as they do when it is destroyed or reset.
+ * That is the safe way to ask: the driver can crash on the handle of a destroyed context.
+ */
+bool sp_context_has_lost(const sp_context_t *context, CUdeviceptr address);
 
 /* What sp_context_leave() must undo. */
 typedef struct sp_scope {
     bool pushed;
 } sp_scope_t;
 
-/* Makes the context current. Gives CUDA_ERROR_CONTEXT_IS_DESTROYED if it is gone. */
+/* Makes a context that still exists current. */
 CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope);
 
 void sp_context_leave(sp_scope_t scope);

@@ -22,6 +22,7 @@
     X(device_memory, cuDeviceTotalMem_v2, size_t *, CUdevice)                                      \
     X(primary_retain, cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                             \
     X(primary_release, cuDevicePrimaryCtxRelease_v2, CUdevice)                                     \
+    X(context_destroy, cuCtxDestroy_v2, CUcontext)                                                 \
     X(context_get, cuCtxGetCurrent, CUcontext *)                                                   \
     X(context_set, cuCtxSetCurrent, CUcontext)                                                     \
     X(context_push, cuCtxPushCurrent_v2, CUcontext)                                                \
@@ -41,6 +42,7 @@
     X(free, cuMemFree_v2, CUdeviceptr)                                                             \
     X(free_async, cuMemFreeAsync, CUdeviceptr, CUstream)                                           \
     X(free_async_ptsz, cuMemFreeAsync_ptsz, CUdeviceptr, CUstream)                                 \
+    X(pointer_attribute, cuPointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr)          \
     X(ipc_export, cuIpcGetMemHandle, CUipcMemHandle *, CUdeviceptr)                                \
     X(resolve_v1, cuGetProcAddress, const char *, void **, int, cuuint64_t)                        \
     X(resolve_v2, cuGetProcAddress_v2, const char *, void **, int, cuuint64_t,                     \

@@ -21,7 +21,7 @@ typedef struct sp_batch {
     size_t pins; /* threads that are using `event` with the pool unlocked */
     bool recorded;
     bool stands_alone; /* waiting for its event is enough, whatever the batches before it */
-    bool farewell; /* its thread is exiting, so it stays even when empty, for detached frees */
+    bool farewell;     /* its thread is exiting, so it stays even when empty, for detached frees */
 } sp_batch_t;
 
 static inline sp_batch_t *sp_batch_at(sp_list_t *link)

@@ -22,7 +22,8 @@ static uint64_t slab_start(uint64_t address)
 static streampool_status_t find_containing(const void *ptr, const sp_range_t **block)
 {
     uint64_t address = (uintptr_t)ptr;
-    const sp_arena_t *origin = (*block = sp_map_find(address)) ? SP_ACQUIRE((*block)->holder) : NULL;
+    const sp_arena_t *origin =
+        (*block = sp_map_find(address)) ? SP_ACQUIRE((*block)->holder) : NULL;
     if (origin && sp_pool_is_alive(origin->pool))
         return STREAMPOOL_SUCCESS;
     uint64_t lowest = slab_start(address);

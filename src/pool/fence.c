@@ -29,7 +29,8 @@ static sp_arena_t *fencing_arena_at(sp_list_t *link)
 static bool is_replaced(const sp_arena_t *arena)
 {
     unsigned long long id = 0;
-    return arena->exiting && (sp_cuda.stream_id(arena->stream.handle, &id) || id != arena->stream.id);
+    return arena->exiting &&
+           (sp_cuda.stream_id(arena->stream.handle, &id) || id != arena->stream.id);
 }
 
 static bool record(sp_arena_t *arena, CUevent *event, bool *replaced)
@@ -86,8 +87,9 @@ static bool fence(sp_batch_t *batch)
 bool sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what)
 {
     sp_pool_lock(arena->pool);
-    sp_batch_t *batch = sp_batch_open(arena);
-    bool done = false;
+    /* With no memory there is nothing to fence, and no telling whether the context exists. */
+    bool done = sp_list_is_empty(&arena->pool->slabs);
+    sp_batch_t *batch = done ? NULL : sp_batch_open(arena);
     if (batch) {
         batch->farewell = what == SP_HAND_BACK_FAREWELL;
         pack(&batch->parcel, arena, what);

@@ -96,7 +96,8 @@ static SP_NOINLINE streampool_status_t add(const sp_context_t *context, sp_pool_
 
     /* A new context often takes the place, and the addresses, of one that died unseen. */
     for (sp_pool_t *older = pool->next; older; older = older->next)
-        sp_pool_is_alive(older);
+        if (older->context.handle == context->handle || !sp_pool_is_alive(older))
+            sp_pool_retire(older);
     *out = pool;
     return STREAMPOOL_SUCCESS;
 }
@@ -114,22 +115,36 @@ streampool_status_t sp_pool_current(sp_pool_t **pool)
     return status ? status : sp_pool_of(&context, pool);
 }
 
-CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope)
+/* An address that the pool holds, or 0. */
+static uint64_t any_address(sp_pool_t *pool, uint64_t *slabs_taken)
 {
-    *scope = (sp_scope_t){0};
-    if (SP_LOAD(pool->dead))
-        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-    CUresult result = sp_context_enter(&pool->context, scope);
-    if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-        sp_pool_retire(pool);
-    return result;
+    sp_pool_lock(pool);
+    uint64_t address = sp_list_is_empty(&pool->slabs) ? 0 : sp_slab_at(pool->slabs.prev)->start;
+    *slabs_taken = pool->stats.slabs_taken;
+    sp_pool_unlock(pool);
+    return address;
 }
 
 bool sp_pool_is_alive(sp_pool_t *pool)
 {
-    if (!SP_LOAD(pool->dead) && sp_context_is_gone(&pool->context))
+    if (SP_LOAD(pool->dead) || sp_context_is_current(&pool->context))
+        return !SP_LOAD(pool->dead);
+    uint64_t taken_before = 0;
+    uint64_t taken_after = 0;
+    uint64_t address = any_address(pool, &taken_before);
+    /* If the slabs changed meanwhile, a trim took that one, and the context is in use. */
+    if (address && sp_context_has_lost(&pool->context, address) &&
+        any_address(pool, &taken_after) == address && taken_after == taken_before)
         sp_pool_retire(pool);
     return !SP_LOAD(pool->dead);
+}
+
+CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope)
+{
+    *scope = (sp_scope_t){0};
+    if (!sp_pool_is_alive(pool))
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    return sp_context_enter(&pool->context, scope);
 }
 
 void sp_pool_retire(sp_pool_t *pool)
@@ -137,11 +152,19 @@ void sp_pool_retire(sp_pool_t *pool)
     sp_pool_lock(pool);
     if (!SP_LOAD(pool->dead)) {
         SP_STORE(pool->dead, true);
-        /* From here on, a free of one of its blocks must claim it atomically, as we are about to. */
+        /* From here on, a free of one of its blocks must claim it atomically, as we are about to.
+         */
         SP_LIST_EACH (link, &pool->arenas)
             sp_biased_lock_disown(&SP_LIST_ITEM(link, sp_arena_t, in_pool)->lock);
         sp_fence_end_sweep(pool, sp_fence_begin_sweep(pool));
         sp_slab_forget_all(pool);
     }
     sp_pool_unlock(pool);
+}
+
+void sp_pool_forget_context(CUcontext handle)
+{
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
+        if (pool->context.handle == handle)
+            sp_pool_retire(pool);
 }

@@ -25,14 +25,18 @@ static inline void sp_pool_unlock(sp_pool_t *pool)
 
 /*
  * Makes the pool's context current until sp_context_leave(), and retires the pool if that context
- * is gone. Call it with no pool locked.
+ * is gone. Call it with no pool locked. A pool with no slab cannot tell, so enter one only if
+ * the caller has named its context or one of its streams.
  */
 CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope);
 
-/* Asks the driver, and retires the pool if not. Call it with no pool locked. */
+/* False, after retiring the pool, if its slabs are gone. Call it with no pool locked. */
 bool sp_pool_is_alive(sp_pool_t *pool);
 
 /* Forgets the slabs, blocks and events of a pool whose context is gone, without freeing them. */
 void sp_pool_retire(sp_pool_t *pool);
+
+/* The same for whichever pool has this context. */
+SP_PRIVATE_API void sp_pool_forget_context(CUcontext handle);
 
 #endif

@@ -13,6 +13,7 @@
     X(free_async, cuMemFreeAsync)                                                                  \
     X(free_async_ptsz, cuMemFreeAsync_ptsz)                                                        \
     X(ipc_export, cuIpcGetMemHandle)                                                               \
+    X(context_destroy, cuCtxDestroy_v2)                                                            \
     X(enable_peer, cuCtxEnablePeerAccess)                                                          \
     X(resolve_v1, cuGetProcAddress)                                                                \
     X(resolve_v2, cuGetProcAddress_v2)

@@ -1,5 +1,6 @@
 /* The hooks on device memory. */
 #include "base/log.h"
+#include "pool/pool.h"
 #include "pool/reclaim.h"
 #include "preload/hooks.h"
 #include "preload/tally.h"
@@ -80,6 +81,13 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
         return driver->ipc_export(handle, address);
     sp_log(SP_LOG_WARN, "pooled memory cannot be shared by CUDA IPC; run without the preload");
     return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context)
+{
+    SP_HOOK_NEEDS(driver);
+    sp_pool_forget_context(context);
+    return driver->context_destroy(context);
 }
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)

@@ -5,7 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static size_t violations;
+static _Atomic size_t violations;
+
+void checker_object(const char *misuse)
+{
+    violations++;
+    fprintf(stderr, "simulated driver: %s\n", misuse);
+}
 
 static void report(const access_t *access, const access_t *earlier)
 {
@@ -58,8 +64,5 @@ CUresult checker_access(stream_t *stream, uint64_t start, uint64_t size, bool wr
 
 size_t sim_violations(void)
 {
-    SIM_LOCK();
-    size_t count = violations;
-    violations = 0;
-    return count;
+    return atomic_exchange(&violations, 0);
 }

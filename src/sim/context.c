@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static context_t primaries[SIM_DEVICES];
+static context_t primaries[SIM_DEVICES] = {{.primary = true}, {.primary = true}};
 static context_t *created; /* never freed, so a stale handle gives an error */
 static unsigned long long last_id;
 static pthread_key_t exit_key;
@@ -34,8 +34,16 @@ static context_t *top(void)
     return stack.depth ? stack.contexts[stack.depth - 1] : NULL;
 }
 
+/* The driver frees a destroyed context that is not a primary one, and may crash on its handle. */
+static void check_handle(const context_t *context)
+{
+    if (context && !context->primary && !SP_LOAD(context->id))
+        checker_object("the handle of a destroyed context was used");
+}
+
 static CUresult push(context_t *context)
 {
+    check_handle(context);
     if (!context || stack.depth == SP_COUNT(stack.contexts))
         return CUDA_ERROR_INVALID_VALUE;
     stack.contexts[stack.depth++] = context;
@@ -193,6 +201,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context)
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
 {
     SIM_TRY(call_without_lock());
+    check_handle(context);
     context = context ? context : top();
     SIM_TRY(check(context));
     *id = SP_LOAD(context->id);

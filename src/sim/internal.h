@@ -83,6 +83,7 @@ void vclock_observe(const vclock_t *clock);
 typedef struct CUctx_st {
     _Atomic unsigned long long id; /* 0 while it is destroyed */
     CUdevice device;
+    bool primary;
     unsigned retains;  /* of a primary context */
     sp_list_t streams; /* that exist, or have work which the host has not seen finish */
     stream_t *legacy;
@@ -101,6 +102,7 @@ struct stream {
     sp_list_t in_busy;
     sp_list_t queue;
     context_t *context;
+    CUstream handle; /* of an explicit stream */
     unsigned long long id;
     unsigned long long context_id;
     bool blocking; /* takes turns with the legacy stream */
@@ -158,6 +160,9 @@ allocation_t *memory_find(uint64_t address);
 void memory_drop_context(const context_t *context);
 
 /* ---- checker.c ---- */
+
+/* Counts and prints a misuse that the driver would not report. It needs no lock. */
+void checker_object(const char *misuse);
 
 /* Checks and records an access by the stream's latest operation. */
 CUresult checker_access(stream_t *stream, uint64_t start, uint64_t size, bool writes);

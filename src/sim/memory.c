@@ -159,6 +159,16 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    SIM_ENTER();
+    const allocation_t *allocation = memory_find(address);
+    if (!allocation || attribute != CU_POINTER_ATTRIBUTE_CONTEXT)
+        return CUDA_ERROR_INVALID_VALUE;
+    *(CUcontext *)value = allocation->context;
+    return CUDA_SUCCESS;
+}
+
 /* As in the driver, the handle of an interior pointer is that of the whole allocation. */
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 {

@@ -81,7 +81,7 @@ CUresult cuStreamCreate(CUstream *handle, unsigned flags)
     if (!spare_handles && !(spare_handles = calloc(1, sizeof *spare_handles)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     SIM_TRY(create(context, !(flags & CU_STREAM_NON_BLOCKING), &spare_handles->stream));
-    *handle = spare_handles;
+    *handle = spare_handles->stream->handle = spare_handles;
     spare_handles = spare_handles->next_spare;
     return CUDA_SUCCESS;
 }

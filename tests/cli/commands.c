@@ -46,7 +46,8 @@ TEST(a_misspelt_variable_gets_a_suggestion)
 
 TEST(a_flag_overrides_its_variable)
 {
-    assert_contains(shell(0, "STREAMPOOL_MAX_SIZE=1.5g streampool info"), "1.5g (1610612736 bytes)");
+    assert_contains(shell(0, "STREAMPOOL_MAX_SIZE=1.5g streampool info"),
+                    "1.5g (1610612736 bytes)");
     assert_contains(shell(0, "STREAMPOOL_MAX_SIZE=junk streampool info --max-size 2GB"),
                     "2GB (2000000000 bytes)");
 }
@@ -82,11 +83,12 @@ TEST(bench_runs_on_every_kind_of_stream_and_labels_the_simulator)
 TEST(bench_writes_versioned_json)
 {
     assert_string_equal(
-        shell(0, QUICK_BENCH "--threads 1,2 --live 50 --smallest 1M --json | python3 -c '"
-                             "import json, sys; d = json.load(sys.stdin);"
-                             "print(d[\"format_version\"], d[\"simulated\"], [(r[\"threads\"],"
-                             "round(r[\"live_bytes\"] / 2**20), r[\"ns_per_pair\"] > 0,"
-                             "r[\"peak_reserved_bytes\"] >= r[\"live_bytes\"]) for r in d[\"results\"]])'"),
+        shell(0, QUICK_BENCH
+              "--threads 1,2 --live 50 --smallest 1M --json | python3 -c '"
+              "import json, sys; d = json.load(sys.stdin);"
+              "print(d[\"format_version\"], d[\"simulated\"], [(r[\"threads\"],"
+              "round(r[\"live_bytes\"] / 2**20), r[\"ns_per_pair\"] > 0,"
+              "r[\"peak_reserved_bytes\"] >= r[\"live_bytes\"]) for r in d[\"results\"]])'"),
         "1 True [(1, 50, True, True), (2, 100, True, True)]\n");
 }
 

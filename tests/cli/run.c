@@ -12,7 +12,8 @@ TEST(passes_on_arguments_input_and_the_exit_status)
 
 TEST(says_why_a_command_cannot_run)
 {
-    assert_contains(shell(127, "streampool run -- no-such-program"), "cannot run 'no-such-program'");
+    assert_contains(shell(127, "streampool run -- no-such-program"),
+                    "cannot run 'no-such-program'");
     assert_null(strstr(shell(127, "streampool run --stats -- no-such-program"), "intercepted"));
     assert_contains(shell(126, "streampool run -- /dev/null"), "Permission denied");
     assert_contains(shell(2, "streampool run --stats"), "needs a command");
@@ -30,7 +31,8 @@ TEST(passes_on_signals)
     assert_contains(shell(7, SIGNALLED("--stats", "TERM", TRAPS)), "caught");
     assert_contains(shell(7, SIGNALLED("--stats", "USR1", TRAPS)), "caught");
     shell(128 + 15, SIGNALLED("--stats", "TERM", "echo; exec sleep 600"));
-    shell(128 + 9, "export TMPDIR=$PWD/tests/cli; " SIGNALLED("--stats", "KILL", "echo; exec sleep 600"));
+    shell(128 + 9,
+          "export TMPDIR=$PWD/tests/cli; " SIGNALLED("--stats", "KILL", "echo; exec sleep 600"));
     shell(0, "rm tests/cli/streampool-??????");
 }
 
@@ -78,14 +80,18 @@ TEST(options_reach_the_program)
 
 TEST(keeps_other_preloads)
 {
-    assert_contains(shell(0, "streampool run -- env LD_PRELOAD=libm.so.6 streampool run printenv LD_PRELOAD"),
-                    "libm.so.6:/");
+    assert_contains(
+        shell(
+            0,
+            "streampool run -- env LD_PRELOAD=libstreampool.so streampool run printenv LD_PRELOAD"),
+        "libstreampool.so:/");
 }
 
 TEST(the_simulator_is_chosen_explicitly_and_labelled)
 {
-    assert_contains(shell(0, "env -u LD_LIBRARY_PATH streampool run --sim --stats examples/unmodified"),
-                    "device 0 (simulated)");
+    assert_contains(
+        shell(0, "env -u LD_LIBRARY_PATH streampool run --sim --stats examples/unmodified"),
+        "device 0 (simulated)");
 }
 
 TEST(the_linked_example_runs)

@@ -123,6 +123,21 @@ TEST(a_reset_context_keeps_its_handle_and_changes_its_id)
     assert_int_not_equal(new_id, old_id);
 }
 
+TEST(a_pointer_tells_its_context_until_that_is_destroyed)
+{
+    CUcontext owner = NULL;
+    CUdeviceptr block = 0;
+    CUcontext doomed = create_context(0);
+    assert_ok(cuMemAlloc(&block, 4 * MIB));
+    assert_ok(cuCtxPopCurrent(NULL));
+    assert_ok(cuCtxPopCurrent(NULL));
+    assert_ok(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, block));
+    assert_ptr_equal(owner, doomed);
+    assert_ok(cuCtxDestroy(doomed));
+    assert_int_equal(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, block),
+                     CUDA_ERROR_INVALID_VALUE);
+}
+
 TEST(the_resolver_answers_with_the_exported_functions)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
@@ -145,6 +160,8 @@ int main(void)
         DEVICE_TEST(a_destroyed_streams_work_goes_on_and_its_id_is_not_reused),
         DEVICE_TEST(an_exiting_thread_leaves_its_work_and_a_late_key_finds_another_stream),
         DEVICE_TEST(a_reset_context_keeps_its_handle_and_changes_its_id),
+        DEVICE_TEST(a_pointer_tells_its_context_until_that_is_destroyed),
+        DEVICE_TEST(the_resolver_answers_with_the_exported_functions),
         DEVICE_TEST(the_resolver_answers_with_the_exported_functions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -31,7 +31,8 @@ __device__ void dawdle(long long cycles)
 __global__ void write_pattern(uint32_t *words, size_t count, uint32_t key, long long delay)
 {
     dawdle(delay);
-    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += size_t{gridDim.x} * blockDim.x)
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count;
+         i += size_t{gridDim.x} * blockDim.x)
         words[i] = key + static_cast<uint32_t>(i);
 }
 
@@ -39,7 +40,8 @@ __global__ void verify_pattern(const uint32_t *words, size_t count, uint32_t key
 {
     dawdle(delay);
     unsigned long long wrong = 0;
-    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += size_t{gridDim.x} * blockDim.x)
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count;
+         i += size_t{gridDim.x} * blockDim.x)
         wrong += words[i] != key + static_cast<uint32_t>(i) ? 1 : 0;
     if (wrong != 0)
         atomicAdd(&wrong_words, wrong);
@@ -186,7 +188,8 @@ int main()
     check(cudaMemcpyFromSymbol(&wrong, wrong_words, sizeof wrong));
     check(cudaMemcpyFromSymbol(&verified, verified_blocks, sizeof verified));
     check(streampool_get_stats(&stats, sizeof stats));
-    std::printf("%llu wrong words in %llu blocks; %zu fences, %zu waits, %zu sweeps, %zu refused\n", wrong, verified,
-                stats.fences_recorded, stats.fence_waits, stats.context_syncs, stats.failed_allocations);
+    std::printf("%llu wrong words in %llu blocks; %zu fences, %zu waits, %zu sweeps, %zu refused\n",
+                wrong, verified, stats.fences_recorded, stats.fence_waits, stats.context_syncs,
+                stats.failed_allocations);
     return wrong == 0 && verified == stats.allocations && stats.live_bytes == 0 ? 0 : 1;
 }

@@ -10,7 +10,8 @@ TEST(slow_kernels_on_many_threads_find_no_wrong_word)
 
 TEST(the_same_kernels_catch_a_pool_without_fences)
 {
-    const char *output = shell(1, "STREAMPOOL_DRIVER=tests/gpu/.libs/fenceless.so tests/gpu/patterns");
+    const char *output =
+        shell(1, "STREAMPOOL_DRIVER=tests/gpu/.libs/fenceless.so tests/gpu/patterns");
     print_message("%s", output);
     assert_in_range(output[0], '1', '9');
 }

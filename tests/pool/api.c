@@ -121,8 +121,10 @@ TEST(blocks_are_aligned)
         assert_ok(streampool_malloc_aligned(&block, 1000, alignment, NULL));
         assert_int_equal(address_of(block) % sp_max(alignment, STREAMPOOL_ALIGNMENT), 0);
     }
-    assert_int_equal(streampool_malloc_aligned(&block, 1, 0, NULL), STREAMPOOL_ERROR_INVALID_ARGUMENT);
-    assert_int_equal(streampool_malloc_aligned(&block, 1, 48, NULL), STREAMPOOL_ERROR_INVALID_ARGUMENT);
+    assert_int_equal(streampool_malloc_aligned(&block, 1, 0, NULL),
+                     STREAMPOOL_ERROR_INVALID_ARGUMENT);
+    assert_int_equal(streampool_malloc_aligned(&block, 1, 48, NULL),
+                     STREAMPOOL_ERROR_INVALID_ARGUMENT);
 }
 
 TEST(stream_zero_follows_the_translation_unit)
@@ -200,18 +202,25 @@ TEST(statistics_fit_older_and_newer_structs)
     assert_int_equal(count, stats().arenas);
 }
 
+static void *count_calls_of_hits(void *unused)
+{
+    EXPECT_OK(cuCtxSetCurrent(test_context));
+    for (size_t size = 1; size <= 256 * MIB; size *= 16) {
+        for (int warm_up = 0; warm_up < 1000; warm_up++)
+            EXPECT_OK(streampool_free(allocate(size, PER_THREAD)));
+        size_t before = sim_thread_calls();
+        void *block = allocate(size, PER_THREAD);
+        EXPECT(sim_thread_calls() == before + 1);
+        EXPECT_OK(streampool_free(block));
+        EXPECT(sim_thread_calls() == before + 1);
+    }
+    return unused;
+}
+
 TEST(a_hit_of_any_size_makes_one_driver_call_and_its_free_none)
 {
     NEEDS_SIMULATOR();
-    for (size_t size = 1; size <= 256 * MIB; size *= 16) {
-        for (int warm_up = 0; warm_up < 1000; warm_up++)
-            assert_ok(streampool_free(allocate(size, PER_THREAD)));
-        size_t before = sim_thread_calls();
-        void *block = allocate(size, PER_THREAD);
-        assert_int_equal(sim_thread_calls(), before + 1);
-        assert_ok(streampool_free(block));
-        assert_int_equal(sim_thread_calls(), before + 1);
-    }
+    on_new_thread(count_calls_of_hits, NULL); /* one that has seen no other context */
 }
 
 int main(void)

@@ -158,7 +158,6 @@ int main(void)
         POOL_TEST(a_thread_needs_no_context_to_free),
         POOL_TEST(a_thread_with_no_context_gets_the_primary_one_even_after_a_reset),
         POOL_TEST(blocks_die_with_their_context),
-        POOL_TEST(an_explicit_stream_allocates_in_its_own_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

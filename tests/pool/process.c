@@ -10,7 +10,8 @@ TEST(a_missing_driver_is_an_error_that_can_be_mended)
     assert_ok(streampool_set_option("driver", "/nonexistent/libcuda.so.1"));
     assert_int_equal(streampool_malloc(&block, 1), STREAMPOOL_ERROR_NO_DRIVER);
     assert_contains(streampool_last_error(), "cannot load the CUDA driver: /nonexistent");
-    assert_int_equal(streampool_malloc_async(&block, 1, (void *)&block), STREAMPOOL_ERROR_NO_DRIVER);
+    assert_int_equal(streampool_malloc_async(&block, 1, (void *)&block),
+                     STREAMPOOL_ERROR_NO_DRIVER);
     assert_int_equal(streampool_trim(0), STREAMPOOL_ERROR_NO_DRIVER);
     assert_int_equal(streampool_free(&block), STREAMPOOL_ERROR_FOREIGN_POINTER);
 
@@ -42,7 +43,8 @@ TEST(the_libraries_link_no_cuda_and_replace_no_allocator)
                                  "grep -vE '^(streampool_|sp_|STREAMPOOL_)'"),
                         "");
     assert_string_equal(
-        shell(1, "nm -DP --defined-only .libs/libstreampool-preload.so | grep -vE '^(cu|dlsym )'"), "");
+        shell(1, "nm -DP --defined-only .libs/libstreampool-preload.so | grep -vE '^(cu|dlsym )'"),
+        "");
 }
 
 TEST(the_header_stands_alone_in_c_and_cpp)

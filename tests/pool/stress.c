@@ -99,9 +99,9 @@ static void step(worker_t *worker)
         dispose(worker, *block);
     *block = (block_t){.size = 1 + roll(worker, (size_t)512 << roll(worker, 16))};
     void *pointer = NULL;
-    streampool_status_t status = roll(worker, 50)
-                                     ? streampool_malloc_async(&pointer, block->size, worker->stream)
-                                     : streampool_malloc_sync(&pointer, block->size);
+    streampool_status_t status =
+        roll(worker, 50) ? streampool_malloc_async(&pointer, block->size, worker->stream)
+                         : streampool_malloc_sync(&pointer, block->size);
     EXPECT(status == STREAMPOOL_SUCCESS || status == STREAMPOOL_ERROR_OUT_OF_MEMORY);
     if ((block->pointer = pointer))
         touch(*block, worker->stream);
@@ -156,7 +156,7 @@ TEST(random_threads_break_no_rule_and_leak_nothing)
     assert_int_equal(end.reserved_bytes, 0);
     assert_int_equal(end.frees, end.allocations);
     assert_in_range(end.failed_allocations, 0, end.allocations / 20);
-    assert_true(end.fence_waits > 0 || !on_simulator());
+    assert_true(end.fences_recorded > 0 && end.slabs_returned > 0);
 }
 
 int main(void)

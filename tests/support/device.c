@@ -94,7 +94,8 @@ void slow_kernel(CUstream stream)
     if (on_simulator())
         sim_stall(stream);
     else
-        EXPECT_OK(cuLaunchKernel(spin_in_current_context(), 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
+        EXPECT_OK(
+            cuLaunchKernel(spin_in_current_context(), 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
 }
 
 void fill(void *block, size_t size, unsigned char byte, CUstream stream)

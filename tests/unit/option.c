@@ -52,9 +52,9 @@ TEST(switches_take_the_usual_words)
 TEST(a_bad_value_names_the_option_and_the_cause_and_changes_nothing)
 {
     static const char *const cases[][3] = {
-        {"max_size", "2 furlongs", "unit"},        {"max_size", "0", "unlimited"},
-        {"initial_size", "unlimited", "limit"},    {"stats", "maybe", "on|off"},
-        {"log", "loud", "off|warn|info|debug"},    {"driver", " ", "empty"},
+        {"max_size", "2 furlongs", "unit"},     {"max_size", "0", "unlimited"},
+        {"initial_size", "unlimited", "limit"}, {"stats", "maybe", "on|off"},
+        {"log", "loud", "off|warn|info|debug"}, {"driver", " ", "empty"},
     };
     for (size_t i = 0; i < SP_COUNT(cases); i++) {
         char before[STREAMPOOL_OPTION_VALUE_MAX];

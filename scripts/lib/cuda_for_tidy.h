@@ -1,0 +1,15 @@
+// What nvcc would declare, so that a clang-tidy older than the CUDA headers can read .cu files.
+#pragma clang system_header
+#include <cuda_runtime.h>
+
+#undef __global__
+#undef __device__
+#define __global__ __attribute__((global))
+#define __device__ __attribute__((device))
+
+extern const __device__ uint3 threadIdx, blockIdx, blockDim, gridDim;
+__device__ long long clock64();
+__device__ unsigned long long atomicAdd(unsigned long long *address, unsigned long long value);
+extern "C" int cudaConfigureCall(dim3 grid, dim3 block, size_t shared = 0, void *stream = nullptr);
+extern "C" unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared = 0,
+                                                void *stream = nullptr);
