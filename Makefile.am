@@ -15,6 +15,7 @@ noinst_PROGRAMS =
 # ---- libstreampool ----
 
 pkginclude_HEADERS = \
+	include/streampool/capture.h include/streampool/host.h include/streampool/ipc.h \
 	include/streampool/options.h include/streampool/stats.h include/streampool/status.h \
 	include/streampool/streampool.h
 pkgconfig_DATA = streampool.pc
@@ -23,22 +24,32 @@ pkgconfig_DATA = streampool.pc
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES = \
 	src/base/biased_lock.c src/base/biased_lock.h src/base/compiler.h src/base/error.c \
-	src/base/error.h src/base/list.h src/base/log.c src/base/log.h src/base/meta.c \
-	src/base/meta.h src/base/option.c src/base/option.h src/base/size.c src/base/size.h \
-	src/base/spinlock.c src/base/spinlock.h src/base/suggest.c src/base/suggest.h \
-	src/base/version.c \
+	src/base/error.h src/base/fork.h src/base/list.h src/base/log.c src/base/log.h \
+	src/base/meta.c src/base/meta.h src/base/option.c src/base/option.h src/base/size.c \
+	src/base/size.h src/base/spinlock.c src/base/spinlock.h src/base/suggest.c \
+	src/base/suggest.h src/base/version.c \
 	src/range/cache.c src/range/cache.h src/range/heap.c src/range/heap.h src/range/map.c \
 	src/range/map.h src/range/range.h src/range/stock.c src/range/stock.h \
 	src/driver/context.c src/driver/context.h src/driver/dlsym.h src/driver/driver.c \
 	src/driver/driver.h \
-	src/pool/alloc.c src/pool/arena.c src/pool/arena.h src/pool/batch.c src/pool/batch.h \
-	src/pool/bind.c src/pool/block.c src/pool/block.h src/pool/budget.c src/pool/budget.h \
-	src/pool/entry.h src/pool/fence.c src/pool/fence.h src/pool/free.c src/pool/parcel.c \
-	src/pool/parcel.h src/pool/pool.c src/pool/pool.h src/pool/reclaim.c src/pool/reclaim.h \
-	src/pool/refill.c src/pool/refill.h src/pool/slab.c src/pool/slab.h src/pool/stats.c \
-	src/pool/stats.h src/pool/summary.c src/pool/thread.c src/pool/thread.h src/pool/types.h \
-	src/pool/use.c src/pool/use.h
-libcore_la_LIBADD = $(JEMALLOC_LIBS)
+	src/pool/arena.c src/pool/arena.h src/pool/batch.c src/pool/batch.h src/pool/bind.c \
+	src/pool/block.c src/pool/block.h src/pool/budget.c src/pool/budget.h src/pool/capture.c \
+	src/pool/capture.h src/pool/defer.c src/pool/defer.h src/pool/entry.h src/pool/fence.c \
+	src/pool/fence.h src/pool/free.h src/pool/gate.c src/pool/gate.h src/pool/idle.c \
+	src/pool/idle.h src/pool/ipc.h src/pool/ipc_export.c src/pool/ipc_import.c \
+	src/pool/parcel.c src/pool/parcel.h src/pool/place.c src/pool/place.h src/pool/pool.c \
+	src/pool/pool.h src/pool/reclaim.c src/pool/reclaim.h src/pool/refill.c \
+	src/pool/refill.h src/pool/slab.c src/pool/slab.h src/pool/stats.c src/pool/stats.h \
+	src/pool/summary.c src/pool/thread.c src/pool/thread.h src/pool/types.h src/pool/use.c \
+	src/pool/use.h src/pool/wait.c src/pool/wait.h \
+	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
+	src/host/state.h
+libcore_la_LIBADD = libfast.la $(JEMALLOC_LIBS)
+
+# The two files that hold the fast path.
+noinst_LTLIBRARIES += libfast.la
+libfast_la_SOURCES = src/pool/alloc.c src/pool/free.c
+libfast_la_CFLAGS = $(AM_CFLAGS) $(FAST_TLS_CFLAGS)
 
 lib_LTLIBRARIES = libstreampool.la
 libstreampool_la_SOURCES =
@@ -51,8 +62,10 @@ EXTRA_libstreampool_la_DEPENDENCIES = src/libstreampool.map
 
 lib_LTLIBRARIES += libstreampool-preload.la
 libstreampool_preload_la_SOURCES = \
-	src/preload/dlsym.c src/preload/hooks.h src/preload/memory.c src/preload/resolve.c \
-	src/preload/tally.c src/preload/tally.h
+	src/preload/captures.c src/preload/captures.h src/preload/contexts.c src/preload/dlsym.c \
+	src/preload/hooks.c src/preload/hooks.h src/preload/identity.c src/preload/memory.c \
+	src/preload/memory.h src/preload/pinned.c src/preload/pressure.c src/preload/tally.c \
+	src/preload/tally.h src/preload/ucx.c src/preload/ucx.h
 libstreampool_preload_la_LIBADD = libstreampool.la
 libstreampool_preload_la_LDFLAGS = $(library_flags) -avoid-version -Wl,-rpath,'$$ORIGIN'
 
@@ -61,9 +74,9 @@ libstreampool_preload_la_LDFLAGS = $(library_flags) -avoid-version -Wl,-rpath,'$
 simdir = $(pkglibdir)/sim
 sim_LTLIBRARIES = sim/libcuda.la
 sim_libcuda_la_SOURCES = \
-	src/sim/call.c src/sim/checker.c src/sim/context.c src/sim/event.c src/sim/internal.h \
-	src/sim/memory.c src/sim/queue.c src/sim/resolver.c src/sim/sim.h src/sim/stream.c \
-	src/sim/transfer.c src/sim/vclock.c
+	src/sim/call.c src/sim/capture.c src/sim/checker.c src/sim/context.c src/sim/event.c \
+	src/sim/internal.h src/sim/memory.c src/sim/pointer.c src/sim/queue.c src/sim/resolver.c \
+	src/sim/sim.h src/sim/stream.c src/sim/transfer.c src/sim/vclock.c
 sim_libcuda_la_LDFLAGS = $(library_flags) -version-info 1:0:0
 
 # Gives the build tree the layout of an install.

@@ -16,6 +16,17 @@ PKG_INSTALLDIR
 
 AC_SEARCH_LIBS([dlvsym], [dl], [], [AC_MSG_ERROR([streampool needs the GNU C library])])
 
+# TLS descriptors spare the fast path two calls. Before glibc 2.40, a thread's first use of one could
+# clobber vector registers, so the code that uses them must keep nothing there.
+AC_MSG_CHECKING([for TLS descriptors])
+saved_cflags=$CFLAGS
+FAST_TLS_CFLAGS="-mtls-dialect=gnu2 -mgeneral-regs-only"
+CFLAGS="$CFLAGS $FAST_TLS_CFLAGS"
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <stdlib.h>]])], [], [FAST_TLS_CFLAGS=])
+CFLAGS=$saved_cflags
+AC_MSG_RESULT([${FAST_TLS_CFLAGS:-default}])
+AC_SUBST([FAST_TLS_CFLAGS])
+
 SP_WITH_CUDA
 SP_WITH_JEMALLOC
 

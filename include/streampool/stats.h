@@ -37,17 +37,19 @@ typedef struct streampool_stats {
     /* Driver calls. */
     uint64_t slabs_taken;    /* cuMemAlloc: one for each allocation that the pool could not serve */
     uint64_t slabs_returned; /* cuMemFree */
-    uint64_t fences_recorded; /* cuEventRecord */
+    uint64_t fences_recorded; /* cuEventRecord and cuCtxRecordEvent */
     uint64_t fence_queries;   /* cuEventQuery */
     uint64_t fence_waits;     /* cuStreamWaitEvent */
-    uint64_t context_syncs;   /* cuCtxSynchronize */
+    uint64_t context_syncs;   /* waits on the host for the whole context */
 } streampool_stats_t;
 
 typedef enum streampool_arena_kind {
-    STREAMPOOL_ARENA_THREAD = 0, /* a thread's default stream */
-    STREAMPOOL_ARENA_STREAM = 1, /* an explicit stream */
-    STREAMPOOL_ARENA_LEGACY = 2, /* the legacy default stream */
-    STREAMPOOL_ARENA_SYNC = 3    /* streampool_malloc_sync() and the preload; it caches nothing */
+    STREAMPOOL_ARENA_THREAD = 0,   /* a thread's default stream */
+    STREAMPOOL_ARENA_STREAM = 1,   /* an explicit stream */
+    STREAMPOOL_ARENA_LEGACY = 2,   /* the legacy default stream */
+    STREAMPOOL_ARENA_SYNC = 3,     /* streampool_malloc_sync() and the preload; it caches nothing */
+    STREAMPOOL_ARENA_DEFERRED = 4, /* frees that wait for the whole context */
+    STREAMPOOL_ARENA_CAPTURE = 5   /* an announced graph capture */
 } streampool_arena_kind_t;
 
 /* One arena. A new thread or stream may inherit an exited thread's, along with its live bytes. */

@@ -12,7 +12,8 @@ extern "C" {
 typedef enum streampool_status {
     STREAMPOOL_SUCCESS = 0,
     STREAMPOOL_ERROR_INVALID_ARGUMENT = 1,
-    /* The device, or the max_size option, has no room even after everything was reclaimed. */
+    /* The device, or the option that limits the pool, has no room even after everything was
+     * reclaimed. */
     STREAMPOOL_ERROR_OUT_OF_MEMORY = 2,
     /* The size is 16 TiB or more, which usually means that it overflowed. */
     STREAMPOOL_ERROR_SIZE_OVERFLOW = 3,
@@ -29,7 +30,11 @@ typedef enum streampool_status {
     /* There is no host memory for the pool's metadata. */
     STREAMPOOL_ERROR_HOST_MEMORY = 9,
     STREAMPOOL_ERROR_UNKNOWN_OPTION = 10,
-    STREAMPOOL_ERROR_INVALID_VALUE = 11
+    STREAMPOOL_ERROR_INVALID_VALUE = 11,
+    /* The stream is capturing a graph that was not announced, or that the call cannot serve. */
+    STREAMPOOL_ERROR_CAPTURE = 12,
+    /* The handle is not one of ours, or its exporter is gone or out of reach. */
+    STREAMPOOL_ERROR_IPC = 13
 } streampool_status_t;
 
 /* A few fixed words for the status. Never NULL. */

@@ -13,16 +13,20 @@
  * context of device 0, as the runtime would give it. Blocks die with their context.
  *
  * Blocking. Only streampool_free_sync(), streampool_trim() and an allocation that is about to run
- * out of memory wait for the device. Those waits ruin a graph capture running in the context.
- * Do not allocate or free on a stream that is capturing.
+ * out of memory wait for the device. Announce graph captures (capture.h): those waits ruin any
+ * other, and a graph cannot keep a block that the pool does not know it uses.
  *
  * Blocks are parts of larger CUDA allocations, called slabs. Without the preload, CUDA's own calls
  * such as cudaFree and cudaIpcGetMemHandle act on the whole slab: never pass them a block.
+ * ipc.h has calls that carry the offset.
  */
 #ifndef STREAMPOOL_STREAMPOOL_H
 #define STREAMPOOL_STREAMPOOL_H
 
 #include <stddef.h>
+#include <streampool/capture.h>
+#include <streampool/host.h>
+#include <streampool/ipc.h>
 #include <streampool/options.h>
 #include <streampool/stats.h>
 #include <streampool/status.h>
@@ -123,8 +127,8 @@ STREAMPOOL_API streampool_status_t streampool_free_bound(void *ptr, streampool_b
 /* ---- The pool as a whole. ---- */
 
 /*
- * Finds the live block that contains `ptr`. Either output may be NULL. Fails with
- * STREAMPOOL_ERROR_FOREIGN_POINTER or STREAMPOOL_ERROR_ALREADY_FREED.
+ * Finds the live block that contains `ptr`, and the size that was asked for. Either output may be
+ * NULL. Fails with STREAMPOOL_ERROR_FOREIGN_POINTER or STREAMPOOL_ERROR_ALREADY_FREED.
  */
 STREAMPOOL_API streampool_status_t streampool_query(const void *ptr, void **base, size_t *size);
 

@@ -35,7 +35,7 @@ const char *streampool_status_string(streampool_status_t status)
     static const char *const strings[] = {
         [STREAMPOOL_SUCCESS] = "success",
         [STREAMPOOL_ERROR_INVALID_ARGUMENT] = "invalid argument",
-        [STREAMPOOL_ERROR_OUT_OF_MEMORY] = "out of device memory",
+        [STREAMPOOL_ERROR_OUT_OF_MEMORY] = "out of memory",
         [STREAMPOOL_ERROR_SIZE_OVERFLOW] = "size overflows",
         [STREAMPOOL_ERROR_FOREIGN_POINTER] = "pointer is not from the pool",
         [STREAMPOOL_ERROR_INTERIOR_POINTER] = "pointer is not the start of a block",
@@ -45,6 +45,8 @@ const char *streampool_status_string(streampool_status_t status)
         [STREAMPOOL_ERROR_HOST_MEMORY] = "out of host memory",
         [STREAMPOOL_ERROR_UNKNOWN_OPTION] = "unknown option",
         [STREAMPOOL_ERROR_INVALID_VALUE] = "invalid option value",
+        [STREAMPOOL_ERROR_CAPTURE] = "not possible during this graph capture",
+        [STREAMPOOL_ERROR_IPC] = "cannot share the block",
     };
     return (size_t)status < SP_COUNT(strings) ? strings[status] : "unknown status";
 }

@@ -11,6 +11,12 @@ static size_t alignment_for(size_t size)
 
 #include <jemalloc/jemalloc.h>
 
+/*
+ * Huge pages spare the fast path TLB misses. The pinned pool needs `retain`. There is no thread
+ * cache, since the arenas have their own stocks.
+ */
+const char *spje_malloc_conf = "narenas:2,tcache:false,retain:true,thp:always";
+
 void *sp_meta_alloc(size_t size)
 {
     return spje_mallocx(size, MALLOCX_ZERO | MALLOCX_ALIGN(alignment_for(size)));

@@ -23,8 +23,21 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
     [SP_OPTION_ARENA_SIZE] = {"arena_size", PREFIX "ARENA_SIZE", "arena-size", SP_TYPE_SIZE, "SIZE",
                               "16MiB",
                               "Free memory that a stream may keep; a busy stream earns more"},
-    [SP_OPTION_FREE] = {"free", PREFIX "FREE", "free", SP_TYPE_CHOICE, "sync", "sync",
-                        "What cudaFree means under the preload"},
+    [SP_OPTION_PINNED_MAX_SIZE] = {"pinned_max_size", PREFIX "PINNED_MAX_SIZE", "pinned-max-size",
+                                   SP_TYPE_SIZE, "SIZE", "10%",
+                                   "The most host memory to keep pinned; a share is of the host's"},
+    [SP_OPTION_FREE] = {"free", PREFIX "FREE", "free", SP_TYPE_CHOICE, "sync|deferred|stream",
+                        "sync",
+                        "What cudaFree means under the preload; only sync suits every program"},
+    [SP_OPTION_DEFERRED_SIZE] =
+        {"deferred_size", PREFIX "DEFERRED_SIZE", "deferred-size", SP_TYPE_SIZE, "SIZE", "256MiB",
+         "Deferred frees beyond this make an allocation wait instead of growing the pool"},
+    [SP_OPTION_IDLE_TIME] =
+        {"idle_time", PREFIX "IDLE_TIME", "idle-time", SP_TYPE_DURATION, "TIME", "3s",
+         "Under the preload, give back memory that lay idle this long; or 'never'"},
+    [SP_OPTION_PASSTHROUGH] = {"passthrough", PREFIX "PASSTHROUGH", "passthrough", SP_TYPE_SWITCH,
+                               "on|off", "off",
+                               "Make the preload pool nothing, for compute-sanitizer"},
     [SP_OPTION_STATS] = {"stats", PREFIX "STATS", "stats", SP_TYPE_SWITCH, "on|off", "off",
                          "Print a summary on standard error at exit"},
     [SP_OPTION_LOG] = {"log", PREFIX "LOG", "log", SP_TYPE_CHOICE, "off|warn|info|debug", "warn",
@@ -35,15 +48,32 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
 
 typedef struct value {
     sp_size_t size;
-    int choice; /* a word's position; for a switch, whether it is on */
+    int number; /* a word's position, whether a switch is on, or milliseconds */
     char text[STREAMPOOL_OPTION_VALUE_MAX];
 } value_t;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static value_t values[SP_OPTION_COUNT]; /* guarded by `lock` */
+static value_t values[SP_OPTION_COUNT];     /* guarded by `lock` */
+static atomic_int numbers[SP_OPTION_COUNT]; /* the same, for every cudaFree to read */
 
 static pthread_once_t environment_once = PTHREAD_ONCE_INIT;
 static bool environment_is_valid = true;
+
+static void lock_values(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_values(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* A forked child keeps the options, so it must not find one half written. */
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(lock_values, unlock_values, unlock_values);
+}
 
 /* ---- Parsing ---- */
 
@@ -94,16 +124,18 @@ static const char *parse(const sp_option_t *option, const char *text, value_t *v
     case SP_TYPE_SIZE:
     case SP_TYPE_LIMIT:
         return parse_size(option->type, value);
+    case SP_TYPE_DURATION:
+        return sp_duration_parse(value->text, &value->number);
     case SP_TYPE_SWITCH:
-        value->choice = find_word("off|on|0|1|no|yes|false|true|n|y", value->text) % 2;
+        value->number = find_word("off|on|0|1|no|yes|false|true|n|y", value->text) % 2;
         break;
     case SP_TYPE_CHOICE:
-        value->choice = find_word(option->syntax, value->text);
+        value->number = find_word(option->syntax, value->text);
         break;
     case SP_TYPE_FILE:
         return *value->text ? NULL : "it is empty";
     }
-    return value->choice < 0 ? "the choices are " : NULL;
+    return value->number < 0 ? "the choices are " : NULL;
 }
 
 static streampool_status_t store(sp_option_id_t id, const char *typed_name, const char *text)
@@ -112,11 +144,12 @@ static streampool_status_t store(sp_option_id_t id, const char *typed_name, cons
     const char *cause = parse(&options[id], text, &value);
     if (cause)
         return SP_FAIL(STREAMPOOL_ERROR_INVALID_VALUE, "%s: bad value '%.64s': %s%s", typed_name,
-                       text, cause, value.choice < 0 ? options[id].syntax : "");
+                       text, cause, value.number < 0 ? options[id].syntax : "");
     pthread_mutex_lock(&lock);
     values[id] = value;
+    SP_STORE(numbers[id], value.number);
     if (id == SP_OPTION_LOG)
-        sp_log_set_level((sp_log_level_t)value.choice);
+        sp_log_set_level((sp_log_level_t)value.number);
     pthread_mutex_unlock(&lock);
     return STREAMPOOL_SUCCESS;
 }
@@ -197,9 +230,10 @@ uint64_t sp_option_bytes(sp_option_id_t id, uint64_t total)
     return sp_size_resolve(current(id).size, total);
 }
 
-bool sp_option_is_on(sp_option_id_t id)
+int sp_option_number(sp_option_id_t id)
 {
-    return current(id).choice;
+    sp_options_load();
+    return SP_LOAD(numbers[id]);
 }
 
 void sp_option_text(sp_option_id_t id, char text[STREAMPOOL_OPTION_VALUE_MAX])

@@ -11,16 +11,28 @@ typedef enum sp_option_id {
     SP_OPTION_MAX_SIZE,
     SP_OPTION_SLAB_SIZE,
     SP_OPTION_ARENA_SIZE,
+    SP_OPTION_PINNED_MAX_SIZE,
     SP_OPTION_FREE,
+    SP_OPTION_DEFERRED_SIZE,
+    SP_OPTION_IDLE_TIME,
+    SP_OPTION_PASSTHROUGH,
     SP_OPTION_STATS,
     SP_OPTION_LOG,
     SP_OPTION_DRIVER,
     SP_OPTION_COUNT
 } sp_option_id_t;
 
+/* In the order of the free option's choices. */
+typedef enum sp_free_mode {
+    SP_FREE_SYNC,
+    SP_FREE_DEFERRED,
+    SP_FREE_STREAM
+} sp_free_mode_t;
+
 typedef enum sp_option_type {
     SP_TYPE_SIZE,
     SP_TYPE_LIMIT, /* a size above 0, or unlimited */
+    SP_TYPE_DURATION,
     SP_TYPE_SWITCH,
     SP_TYPE_CHOICE,
     SP_TYPE_FILE
@@ -54,7 +66,13 @@ SP_PRIVATE_API streampool_status_t sp_option_set(sp_option_id_t id, const char *
 /* A size or a limit, in bytes, on a device with `total` bytes. */
 SP_PRIVATE_API uint64_t sp_option_bytes(sp_option_id_t id, uint64_t total);
 
-SP_PRIVATE_API bool sp_option_is_on(sp_option_id_t id);
+/* A choice's position, or a duration in milliseconds with 0 for never. Takes no lock. */
+SP_PRIVATE_API int sp_option_number(sp_option_id_t id);
+
+static inline bool sp_option_is_on(sp_option_id_t id)
+{
+    return sp_option_number(id) != 0;
+}
 
 SP_PRIVATE_API void sp_option_text(sp_option_id_t id, char text[STREAMPOOL_OPTION_VALUE_MAX]);
 

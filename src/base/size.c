@@ -49,7 +49,7 @@ static const char *read_number(const char *text, long double *number, const char
     freelocale(c_locale);
     *rest = end + strspn(end, BLANKS);
     if (*end == ',')
-        return "a comma is ambiguous; write 1.5GB or 1500MB";
+        return "a comma is ambiguous; write 1.5 or 1500";
     return NULL;
 }
 
@@ -88,6 +88,29 @@ const char *sp_size_parse(const char *text, sp_size_t *size)
 uint64_t sp_size_resolve(sp_size_t size, uint64_t total)
 {
     return size.percent > 0 ? (uint64_t)((double)total * size.percent / 100) : size.bytes;
+}
+
+const char *sp_duration_parse(const char *text, int *milliseconds)
+{
+    if (is_word(text, "never") || is_word(text, "off")) {
+        *milliseconds = 0;
+        return NULL;
+    }
+    long double number = 0;
+    const char *unit = NULL;
+    const char *cause = read_number(text, &number, &unit);
+    if (cause)
+        return cause;
+    if (is_word(unit, "min"))
+        number *= 60000;
+    else if (is_word(unit, "") || is_word(unit, "s"))
+        number *= 1000;
+    else if (!is_word(unit, "ms"))
+        return "the unit is unknown; use ms, s or min";
+    if (number < 1 || number > 24 * 3600 * 1000)
+        return "it is not between 1 ms and a day; write 'never' to switch it off";
+    *milliseconds = (int)(number + 0.5L);
+    return NULL;
 }
 
 sp_size_text_t sp_size_format(uint64_t bytes)

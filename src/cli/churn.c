@@ -12,7 +12,7 @@
 
 enum {
     FEWEST_STEPS = 1 << 17, /* too many for a branch predictor to learn */
-    PAIRS_PER_CLOCK_READ = 64,
+    PAIRS_PER_CLOCK_READ = 128,
     INBOX_SLOTS = 64
 };
 
@@ -91,16 +91,9 @@ static void draw_steps(worker_t *worker, unsigned index)
 
 /* ---- One thread's work ---- */
 
-SP_INLINE void release(worker_t *worker, block_t block)
+static void release(worker_t *worker, block_t block)
 {
     if (block.pointer && !worker->run->allocator.release(worker->lane, block.pointer, block.size))
-        fail(worker->run, NULL);
-}
-
-SP_INLINE void fill(worker_t *worker, block_t *block, size_t size)
-{
-    *block = (block_t){worker->run->allocator.allocate(worker->lane, size), size};
-    if (!block->pointer)
         fail(worker->run, NULL);
 }
 
@@ -138,6 +131,27 @@ static void send(worker_t *worker, block_t block, double deadline)
     receive(worker);
 }
 
+static void replace_blocks(worker_t *worker, double deadline)
+{
+    const churn_allocator_t allocator = worker->run->allocator;
+    void *lane = worker->lane;
+    block_t *blocks = worker->blocks;
+    const step_t *steps = &worker->steps[worker->position % worker->run->step_count];
+    for (const step_t *step = steps; step < steps + PAIRS_PER_CLOCK_READ; step++) {
+        block_t *block = &blocks[step->slot];
+        if (SP_UNLIKELY(step->remote))
+            send(worker, *block, deadline);
+        else if (SP_UNLIKELY(!allocator.release(lane, block->pointer, block->size)))
+            fail(worker->run, NULL);
+        *block = (block_t){allocator.allocate(lane, step->size), step->size};
+        if (SP_UNLIKELY(!block->pointer)) {
+            fail(worker->run, NULL);
+            return;
+        }
+    }
+    worker->position += PAIRS_PER_CLOCK_READ;
+}
+
 /* Churns for the configured time, and for `fewest_pairs` at least. All threads start together. */
 static void churn(worker_t *worker, size_t fewest_pairs, size_t *pairs, double *seconds)
 {
@@ -146,19 +160,13 @@ static void churn(worker_t *worker, size_t fewest_pairs, size_t *pairs, double *
     size_t first = worker->position;
     double start = now();
     double deadline = start + run->config->seconds;
-    do {
-        for (size_t i = 0; i < PAIRS_PER_CLOCK_READ && !SP_LOAD(run->failed); i++) {
-            step_t step = worker->steps[worker->position++ & (run->step_count - 1)];
-            block_t *block = &worker->blocks[step.slot];
-            if (step.remote)
-                send(worker, *block, deadline);
-            else
-                release(worker, *block);
-            fill(worker, block, step.size);
-        }
+    *seconds = 0;
+    *pairs = 0;
+    while ((start + *seconds < deadline || *pairs < fewest_pairs) && !SP_LOAD(run->failed)) {
+        replace_blocks(worker, deadline);
         *pairs = worker->position - first;
         *seconds = now() - start;
-    } while ((start + *seconds < deadline || *pairs < fewest_pairs) && !SP_LOAD(run->failed));
+    }
 }
 
 static void *work(void *argument)
@@ -171,8 +179,12 @@ static void *work(void *argument)
     bool attached = run->allocator.attach(run->allocator.shared, &worker->lane);
     if (!attached)
         fail(run, NULL);
-    for (size_t slot = 0; slot < config->live && !SP_LOAD(run->failed); slot++)
-        fill(worker, &worker->blocks[slot], worker->steps[worker->position++].size);
+    for (size_t slot = 0; slot < config->live && !SP_LOAD(run->failed); slot++) {
+        size_t size = worker->steps[run->step_count - 1 - slot].size;
+        worker->blocks[slot] = (block_t){run->allocator.allocate(worker->lane, size), size};
+        if (!worker->blocks[slot].pointer)
+            fail(run, NULL);
+    }
 
     churn(worker, 2 * (size_t)config->live, &worker->pairs[0], &worker->seconds[0]); /* warm-up */
     for (unsigned repeat = 0; repeat < config->repeats; repeat++)

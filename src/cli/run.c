@@ -30,9 +30,11 @@ static bool add_path(const char *variable, const char *separators, const char *p
 static bool prepare_environment(bool simulate)
 {
     char path[PATH_MAX];
-    /* After any others, because a sanitizer's runtime insists on coming first. */
+    /* First, or another dlsym interposer might leave us out; but sanitizers insist on that. */
+    const char *others = getenv("LD_PRELOAD");
+    bool sanitized = others && (strstr(others, "san.so") || strstr(others, "clang_rt"));
     if (!cli_find_installed("libstreampool-preload.so", path) ||
-        !add_path("LD_PRELOAD", ": ", path, false))
+        !add_path("LD_PRELOAD", ": ", path, !sanitized))
         return false;
     return !simulate || (cli_find_installed(CLI_SIMULATOR, path) &&
                          add_path("LD_LIBRARY_PATH", ":;", dirname(path), true));
@@ -56,7 +58,9 @@ static void report_tally(FILE *tally, int wait_status)
         intercepted += mark == SP_TALLY_INTERCEPTED;
         summarised += mark == SP_TALLY_SUMMARISED;
     }
-    if (!intercepted && ran)
+    if (sp_option_is_on(SP_OPTION_PASSTHROUGH))
+        cli_complain("nothing was intercepted, since --passthrough is on");
+    else if (!intercepted && ran)
         cli_complain(SP_TALLY_NOTHING);
     else if (summarised < intercepted)
         cli_complain("%zu of the %zu processes that used the pool gave no summary: they were "

@@ -59,19 +59,37 @@ bool sp_context_is_current(const sp_context_t *context)
     return sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id == context->id;
 }
 
-bool sp_context_has_lost(const sp_context_t *context, CUdeviceptr address)
+unsigned long long sp_buffer_id(CUdeviceptr address)
 {
-    CUcontext owner = NULL;
     unsigned long long id = 0;
-    CUresult result = sp_cuda.pointer_attribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, address);
-    if (result)
-        return result == CUDA_ERROR_INVALID_VALUE;
-    return owner != context->handle || (!sp_cuda.context_id(owner, &id) && id != context->id);
+    return sp_cuda.pointer_attribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address) ? 0 : id;
+}
+
+bool sp_buffer_is_gone(CUdeviceptr address, unsigned long long id)
+{
+    unsigned long long now = 0;
+    CUresult result = sp_cuda.pointer_attribute(&now, CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
+    return result ? result == CUDA_ERROR_INVALID_VALUE : id && now != id;
+}
+
+bool sp_stream_is_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = sp_cuda.stream_capturing(stream, &status);
+    return result ? result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
+                  : status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+sp_scope_t sp_context_relax(void)
+{
+    sp_scope_t scope = {.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    scope.relaxed = sp_cuda.capture_mode(&scope.capture_mode) == CUDA_SUCCESS;
+    return scope;
 }
 
 CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope)
 {
-    scope->pushed = false;
+    *scope = sp_context_relax();
     if (sp_context_is_current(context))
         return CUDA_SUCCESS;
     CUresult result = sp_cuda.context_push(context->handle);
@@ -84,4 +102,6 @@ void sp_context_leave(sp_scope_t scope)
     CUcontext popped = NULL;
     if (scope.pushed)
         sp_cuda.context_pop(&popped);
+    if (scope.relaxed)
+        sp_cuda.capture_mode(&scope.capture_mode);
 }

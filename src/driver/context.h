@@ -1,4 +1,4 @@
-/* Naming a CUDA context, and making it current for a while. */
+/* Asking the driver about contexts, and making one current for a while. */
 #ifndef SP_DRIVER_CONTEXT_H
 #define SP_DRIVER_CONTEXT_H
 
@@ -23,20 +23,31 @@ streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context)
 
 bool sp_context_is_current(const sp_context_t *context);
 
+/* The driver's number for the allocation at this address, which it never uses again; or 0. */
+unsigned long long sp_buffer_id(CUdeviceptr address);
+
 /*
- * Whether an allocation of the context's has vanished, as they do when it is destroyed or reset.
- * That is the safe way to ask: the driver can crash on the handle of a destroyed context.
+ * Whether that allocation has vanished, as they do when their context is destroyed or reset. That
+ * is the safe way to ask: the driver can crash on the handle of a destroyed context.
  */
-bool sp_context_has_lost(const sp_context_t *context, CUdeviceptr address);
+bool sp_buffer_is_gone(CUdeviceptr address, unsigned long long id);
+
+/* Whether work queued on it would go into a graph, or ruin one. */
+SP_PRIVATE_API bool sp_stream_is_capturing(CUstream stream);
 
 /* What sp_context_leave() must undo. */
 typedef struct sp_scope {
     bool pushed;
+    bool relaxed;
+    CUstreamCaptureMode capture_mode;
 } sp_scope_t;
 
-/* Makes a context that still exists current. */
+/* Lets this thread allocate and query events without ruining a graph capture. */
+SP_PRIVATE_API sp_scope_t sp_context_relax(void);
+
+/* The same, and makes a context that still exists current. Leave it even if this fails. */
 CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope);
 
-void sp_context_leave(sp_scope_t scope);
+SP_PRIVATE_API void sp_context_leave(sp_scope_t scope);
 
 #endif

@@ -1,6 +1,7 @@
 #include "driver/driver.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/option.h"
 #include "driver/dlsym.h"
 
@@ -21,6 +22,8 @@ static const char *resolve_all(void *library, sp_dlsym_t lookup, sp_driver_t *dr
     missing = driver->field ? missing : #symbol;
     SP_DRIVER_FUNCTIONS(RESOLVE)
 #undef RESOLVE
+    driver->context_record = (CUresult(*)(CUcontext, CUevent))lookup(library, "cuCtxRecordEvent");
+    driver->library = library;
     return missing;
 }
 
@@ -80,3 +83,9 @@ streampool_status_t sp_driver_status(CUresult result, const char *call)
     sp_error_set((int)result, "%s failed with %s (%d)", call, name, (int)result);
     return STREAMPOOL_ERROR_CUDA;
 }
+
+static void forget(void)
+{
+    publish_lock = SP_FRESH_MUTEX;
+}
+SP_IN_FORKED_CHILD(forget)

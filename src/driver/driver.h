@@ -21,37 +21,42 @@
     X(device_name, cuDeviceGetName, char *, int, CUdevice)                                         \
     X(device_memory, cuDeviceTotalMem_v2, size_t *, CUdevice)                                      \
     X(primary_retain, cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                             \
+    X(primary_state, cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *)                      \
     X(primary_release, cuDevicePrimaryCtxRelease_v2, CUdevice)                                     \
-    X(context_destroy, cuCtxDestroy_v2, CUcontext)                                                 \
     X(context_get, cuCtxGetCurrent, CUcontext *)                                                   \
     X(context_set, cuCtxSetCurrent, CUcontext)                                                     \
     X(context_push, cuCtxPushCurrent_v2, CUcontext)                                                \
     X(context_pop, cuCtxPopCurrent_v2, CUcontext *)                                                \
     X(context_device, cuCtxGetDevice, CUdevice *)                                                  \
+    X(context_flags, cuCtxGetFlags, unsigned *)                                                    \
     X(context_sync, cuCtxSynchronize, void)                                                        \
-    X(enable_peer, cuCtxEnablePeerAccess, CUcontext, unsigned)                                     \
+    X(capture_mode, cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)                      \
     X(stream_create, cuStreamCreate, CUstream *, unsigned)                                         \
     X(stream_destroy, cuStreamDestroy_v2, CUstream)                                                \
     X(stream_context, cuStreamGetCtx, CUstream, CUcontext *)                                       \
+    X(stream_capturing, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                    \
     X(stream_wait, cuStreamWaitEvent, CUstream, CUevent, unsigned)                                 \
     X(event_create, cuEventCreate, CUevent *, unsigned)                                            \
     X(event_destroy, cuEventDestroy_v2, CUevent)                                                   \
     X(event_record, cuEventRecord, CUevent, CUstream)                                              \
     X(event_query, cuEventQuery, CUevent)                                                          \
+    X(event_sync, cuEventSynchronize, CUevent)                                                     \
     X(alloc, cuMemAlloc_v2, CUdeviceptr *, size_t)                                                 \
     X(free, cuMemFree_v2, CUdeviceptr)                                                             \
-    X(free_async, cuMemFreeAsync, CUdeviceptr, CUstream)                                           \
-    X(free_async_ptsz, cuMemFreeAsync_ptsz, CUdeviceptr, CUstream)                                 \
+    X(host_alloc, cuMemHostAlloc, void **, size_t, unsigned)                                       \
+    X(host_free, cuMemFreeHost, void *)                                                            \
     X(pointer_attribute, cuPointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr)          \
     X(ipc_export, cuIpcGetMemHandle, CUipcMemHandle *, CUdeviceptr)                                \
-    X(resolve_v1, cuGetProcAddress, const char *, void **, int, cuuint64_t)                        \
-    X(resolve_v2, cuGetProcAddress_v2, const char *, void **, int, cuuint64_t,                     \
-      CUdriverProcAddressQueryResult *)
+    X(ipc_open, cuIpcOpenMemHandle_v2, CUdeviceptr *, CUipcMemHandle, unsigned)                    \
+    X(ipc_close, cuIpcCloseMemHandle, CUdeviceptr)
 
 typedef struct sp_driver {
-#define SP_DRIVER_FIELD(field, symbol, ...) CUresult (*field)(__VA_ARGS__);
+#define SP_DRIVER_FIELD(field, symbol, ...)                                                        \
+    CUresult (*field)(__VA_ARGS__); // NOLINT(bugprone-macro-parentheses)
     SP_DRIVER_FUNCTIONS(SP_DRIVER_FIELD)
 #undef SP_DRIVER_FIELD
+    CUresult (*context_record)(CUcontext, CUevent); /* cuCtxRecordEvent; NULL before CUDA 12.5 */
+    void *library;
 } sp_driver_t;
 
 /* The table, for code that runs only after sp_driver_open() has succeeded. */

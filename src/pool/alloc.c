@@ -1,18 +1,13 @@
 /* The allocation calls. */
 #include "base/error.h"
 #include "pool/arena.h"
+#include "pool/capture.h"
 #include "pool/entry.h"
 #include "pool/pool.h"
 #include "pool/refill.h"
 #include "pool/thread.h"
 
-/* Whether there is a block to allocate. If not, answer with refuse(). */
-SP_INLINE bool is_valid(void **ptr, size_t size)
-{
-    return ptr && size - 1 < SP_RANGE_LIMIT - 1;
-}
-
-static streampool_status_t refuse(void **ptr, size_t size)
+streampool_status_t sp_request_refuse(void **ptr, size_t size)
 {
     if (!ptr)
         return SP_FAIL_NULL("ptr");
@@ -34,11 +29,22 @@ SP_INLINE streampool_status_t from_arena(void **ptr, sp_request_t request, sp_ar
     return status;
 }
 
+static streampool_status_t for_graph(void **ptr, sp_request_t request, CUstream stream)
+{
+    uint64_t address = 0;
+    streampool_status_t status = sp_capture_allocate(stream, request, &address);
+    if (!status)
+        *ptr = sp_as_pointer(address);
+    return status;
+}
+
 static SP_NOINLINE streampool_status_t on_stream(void **ptr, size_t size, uint64_t alignment,
                                                  CUstream stream)
 {
-    if (!is_valid(ptr, size))
-        return refuse(ptr, size);
+    if (!sp_request_is_valid(ptr, size))
+        return sp_request_refuse(ptr, size);
+    if (sp_capture_covers(stream))
+        return for_graph(ptr, (sp_request_t){size, alignment}, stream);
     sp_arena_t *arena = NULL;
     streampool_status_t status = sp_thread_stream_arena(stream, &arena);
     if (!status)
@@ -50,8 +56,8 @@ static SP_NOINLINE streampool_status_t on_stream(void **ptr, size_t size, uint64
 SP_INLINE streampool_status_t on_default_stream(void **ptr, size_t size)
 {
     sp_arena_t *home = sp_this_thread.home;
-    if (SP_LIKELY(home && is_valid(ptr, size) && sp_thread_is_in_context_of(home) &&
-                  sp_biased_enter(&home->lock))) {
+    if (SP_LIKELY(home && sp_request_is_valid(ptr, size) && !sp_gate_is_closed() &&
+                  sp_thread_is_in_context_of(home) && sp_biased_enter(&home->lock))) {
         uint64_t address = sp_arena_take(home, (sp_request_t){size, SP_GRAIN});
         sp_biased_exit(&home->lock);
         if (SP_LIKELY(address)) {
@@ -100,15 +106,18 @@ streampool_status_t streampool_malloc_bound(void **ptr, size_t size, streampool_
 {
     if (!binding)
         return SP_FAIL_NULL("binding");
-    if (!is_valid(ptr, size))
-        return refuse(ptr, size);
-    return from_arena(ptr, (sp_request_t){size, SP_GRAIN}, sp_bound_arena(binding));
+    if (!sp_request_is_valid(ptr, size))
+        return sp_request_refuse(ptr, size);
+    sp_arena_t *arena = sp_bound_arena(binding);
+    sp_request_t request = {size, SP_GRAIN};
+    return sp_capture_covers(arena->stream.handle) ? for_graph(ptr, request, arena->stream.handle)
+                                                   : from_arena(ptr, request, arena);
 }
 
 streampool_status_t streampool_malloc_sync(void **ptr, size_t size)
 {
-    if (!is_valid(ptr, size))
-        return refuse(ptr, size);
+    if (!sp_request_is_valid(ptr, size))
+        return sp_request_refuse(ptr, size);
     sp_pool_t *pool = NULL;
     streampool_status_t status = sp_pool_current(&pool);
     return status ? status : from_arena(ptr, (sp_request_t){size, SP_GRAIN}, pool->sync_arena);

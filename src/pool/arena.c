@@ -15,7 +15,7 @@ uint64_t sp_arena_carve(sp_arena_t *arena, sp_request_t request)
     if (range)
         range =
             sp_cache_carve(&arena->cache, range, sp_cache_round(request.size), request.alignment);
-    return range ? sp_arena_issue(arena, range) : 0;
+    return range ? sp_arena_issue(arena, range, request.size) : 0;
 }
 
 /* ---- Visits ---- */

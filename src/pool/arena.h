@@ -15,8 +15,9 @@ SP_INLINE uint64_t sp_arena_live(sp_arena_t *arena)
 }
 
 /* Makes a range that has just left the cache a live block, and returns its address. */
-SP_INLINE uint64_t sp_arena_issue(sp_arena_t *arena, sp_range_t *block)
+SP_INLINE uint64_t sp_arena_issue(sp_arena_t *arena, sp_range_t *block, uint64_t size)
 {
+    SP_STORE(block->label, sp_range_size(block) - size); /* see block.c */
     arena->allocations++;
     arena->fewest_cached = sp_min(arena->fewest_cached, arena->cache.bytes);
     arena->live += sp_range_size(block);
@@ -34,7 +35,8 @@ SP_INLINE uint64_t sp_arena_take(sp_arena_t *arena, sp_request_t request)
 {
     sp_range_t *block =
         request.alignment == SP_GRAIN ? sp_cache_unshelve(&arena->cache, request.size) : NULL;
-    return SP_LIKELY(block) ? sp_arena_issue(arena, block) : sp_arena_carve(arena, request);
+    return SP_LIKELY(block) ? sp_arena_issue(arena, block, request.size)
+                            : sp_arena_carve(arena, request);
 }
 
 /* Counts the free, on `arena`, of a block that `origin` allocated. */

@@ -4,7 +4,7 @@
 #include "pool/parcel.h"
 #include "pool/pool.h"
 
-static sp_batch_t *take_spare(sp_pool_t *pool)
+sp_batch_t *sp_batch_take_spare(sp_pool_t *pool)
 {
     if (sp_list_is_empty(&pool->spare_batches))
         return sp_meta_alloc(sizeof(sp_batch_t));
@@ -13,11 +13,29 @@ static sp_batch_t *take_spare(sp_pool_t *pool)
     return batch;
 }
 
+void sp_batch_put_spare(sp_pool_t *pool, sp_batch_t *batch)
+{
+    sp_list_prepend(&pool->spare_batches, &batch->link);
+}
+
+CUresult sp_batch_need_event(const sp_pool_t *pool, sp_batch_t *batch)
+{
+    CUevent event = batch->event;
+    CUresult result = event ? CUDA_SUCCESS : sp_cuda.event_create(&event, pool->event_flags);
+    if (!result)
+        batch->event = event;
+    return result;
+}
+
 sp_batch_t *sp_batch_open(sp_arena_t *arena)
 {
     sp_pool_t *pool = arena->pool;
-    sp_batch_t *batch = take_spare(pool);
-    if (!batch)
+    sp_batch_t *batch = sp_list_is_empty(&arena->batches) ? NULL : sp_batch_at(arena->batches.prev);
+    if (batch && !batch->recorded && !batch->pins) {
+        batch->serial = ++pool->batch_serial;
+        return batch;
+    }
+    if (!(batch = sp_batch_take_spare(pool)))
         return NULL;
     *batch = (sp_batch_t){.arena = arena, .event = batch->event, .serial = ++pool->batch_serial};
     if (sp_list_is_empty(&arena->batches))
@@ -31,7 +49,7 @@ sp_batch_t *sp_batch_open(sp_arena_t *arena)
 static void recycle_if_unused(sp_pool_t *pool, sp_batch_t *batch)
 {
     if (!batch->arena && !batch->pins)
-        sp_list_prepend(&pool->spare_batches, &batch->link);
+        sp_batch_put_spare(pool, batch);
 }
 
 static void drop(sp_batch_t *batch)

@@ -29,7 +29,14 @@ static inline sp_batch_t *sp_batch_at(sp_list_t *link)
     return SP_LIST_ITEM(link, sp_batch_t, link);
 }
 
-/* Appends an empty batch to the arena's. NULL if host memory ran out. */
+/* Borrows a batch for its event, and gives it back. NULL if host memory ran out. */
+sp_batch_t *sp_batch_take_spare(sp_pool_t *pool);
+void sp_batch_put_spare(sp_pool_t *pool, sp_batch_t *batch);
+
+/* With the pool unlocked and its context current: makes the batch's event if it has none. */
+CUresult sp_batch_need_event(const sp_pool_t *pool, sp_batch_t *batch);
+
+/* The arena's last batch if its fence failed, else a new one. NULL if host memory ran out. */
 sp_batch_t *sp_batch_open(sp_arena_t *arena);
 
 /* Unlocks the pool, keeping the batch's event from being reused until sp_batch_relock(). */

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "pool/arena.h"
 #include "pool/budget.h"
+#include "pool/capture.h"
 #include "pool/entry.h"
 #include "pool/fence.h"
 #include "pool/pool.h"
@@ -14,6 +15,8 @@ streampool_status_t streampool_bind(streampool_binding_t **binding, CUstream str
     if (stream == CU_STREAM_PER_THREAD)
         return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT,
                        "a per-thread stream cannot be bound; streampool_malloc() is as fast");
+    if (sp_capture_covers(sp_or_legacy(stream)))
+        return SP_FAIL(STREAMPOOL_ERROR_CAPTURE, "a stream cannot be bound while it is capturing");
     sp_arena_t *arena = NULL;
     streampool_status_t status = sp_thread_stream_arena(sp_or_legacy(stream), &arena);
     if (status)

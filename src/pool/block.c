@@ -4,40 +4,45 @@
 #include "pool/pool.h"
 #include "pool/slab.h"
 
-/* The start of the slab that contains the address, or 0. */
-static uint64_t slab_start(uint64_t address)
+/*
+ * A live block's label is its buffer id, or 0 until that is first asked for, times SLACK_LIMIT,
+ * plus the bytes by which its size was rounded up. Our ids start far above the driver's.
+ */
+#define SLACK_LIMIT SP_CACHE_SMALL
+#define FIRST_ID (UINT64_C(1) << 43)
+
+static uint64_t requested_size(const sp_range_t *block)
 {
-    uint64_t start = 0;
-    for (sp_pool_t *pool = sp_pool_newest(); pool && !start; pool = pool->next) {
-        sp_pool_lock(pool);
-        const sp_slab_t *slab = sp_slab_containing(pool, address);
-        start = slab ? slab->start : 0;
-        sp_pool_unlock(pool);
-        if (start && !sp_pool_is_alive(pool))
-            start = 0; /* the driver may have given the address to someone else since */
-    }
-    return start;
+    return sp_range_size(block) - SP_LOAD(block->label) % SLACK_LIMIT;
 }
 
-static streampool_status_t find_containing(const void *ptr, const sp_range_t **block)
+static bool is_live_around(const sp_range_t *block, uint64_t address)
 {
+    const sp_arena_t *origin = block ? SP_ACQUIRE(block->holder) : NULL;
+    return origin && address - sp_range_start(block) < requested_size(block) &&
+           sp_pool_is_alive(origin->pool);
+}
+
+static streampool_status_t find_containing(const void *ptr, sp_range_t **block)
+{
+    /* The search below takes longer the deeper the pointer is, and callers repeat themselves. */
+    static _Thread_local sp_range_t *last;
     uint64_t address = (uintptr_t)ptr;
-    const sp_arena_t *origin =
-        (*block = sp_map_find(address)) ? SP_ACQUIRE((*block)->holder) : NULL;
-    if (origin && sp_pool_is_alive(origin->pool))
+    if (is_live_around(*block = sp_map_find(address), address) ||
+        (sp_map_cell(address) && is_live_around(*block = last, address)))
         return STREAMPOOL_SUCCESS;
-    uint64_t lowest = slab_start(address);
-    if (!lowest)
+    sp_pool_t *pool = NULL;
+    uint64_t lowest = 0;
+    if (!sp_slab_anywhere(address, &pool, &lowest))
         return SP_FAIL(STREAMPOOL_ERROR_FOREIGN_POINTER, "%p is not in any pool's memory", ptr);
-    *block = sp_map_find_below(address, lowest);
-    if (!*block || address >= sp_range_end(*block))
+    if (!is_live_around(last = *block = sp_map_find_below(address, lowest), address))
         return SP_FAIL(STREAMPOOL_ERROR_ALREADY_FREED, "%p is in memory that is already free", ptr);
     return STREAMPOOL_SUCCESS;
 }
 
 streampool_status_t sp_block_explain(const void *ptr)
 {
-    const sp_range_t *block = NULL;
+    sp_range_t *block = NULL;
     streampool_status_t status = find_containing(ptr, &block);
     if (status)
         return status;
@@ -48,13 +53,34 @@ streampool_status_t sp_block_explain(const void *ptr)
                    ptr, offset);
 }
 
+uint64_t sp_block_new_id(void)
+{
+    static _Atomic uint64_t next = FIRST_ID;
+    return SP_ADD(next, 1);
+}
+
+streampool_status_t sp_block_describe(const void *ptr, sp_extent_t *extent)
+{
+    sp_range_t *block = NULL;
+    streampool_status_t status = find_containing(ptr, &block);
+    if (status)
+        return status;
+    uint64_t label = SP_LOAD(block->label);
+    if (label < SLACK_LIMIT)
+        atomic_compare_exchange_strong(&block->label, &label,
+                                       label + sp_block_new_id() * SLACK_LIMIT);
+    *extent = (sp_extent_t){sp_range_start(block), requested_size(block),
+                            SP_LOAD(block->label) / SLACK_LIMIT};
+    return STREAMPOOL_SUCCESS;
+}
+
 streampool_status_t streampool_query(const void *ptr, void **base, size_t *size)
 {
-    const sp_range_t *block = NULL;
+    sp_range_t *block = NULL;
     streampool_status_t status = find_containing(ptr, &block);
     if (!status && base)
-        *base = (char *)ptr - ((uintptr_t)ptr - sp_range_start(block));
+        *base = sp_as_pointer(sp_range_start(block));
     if (!status && size)
-        *size = sp_range_size(block);
+        *size = requested_size(block);
     return status;
 }

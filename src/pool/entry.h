@@ -15,6 +15,14 @@ STREAMPOOL_API streampool_status_t streampool_record_use_ptsz(void *ptr, CUstrea
 STREAMPOOL_API streampool_status_t streampool_bind_ptsz(streampool_binding_t **binding,
                                                         CUstream stream);
 
+/* Whether there is a block to allocate. If not, answer with sp_request_refuse(). */
+SP_INLINE bool sp_request_is_valid(void **ptr, size_t size)
+{
+    return ptr && size - 1 < SP_RANGE_LIMIT - 1;
+}
+
+streampool_status_t sp_request_refuse(void **ptr, size_t size);
+
 SP_INLINE CUstream sp_or_legacy(CUstream stream)
 {
     return stream ? stream : CU_STREAM_LEGACY;

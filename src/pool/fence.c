@@ -5,6 +5,7 @@
 #include "pool/arena.h"
 #include "pool/batch.h"
 #include "pool/budget.h"
+#include "pool/gate.h"
 #include "pool/parcel.h"
 #include "pool/pool.h"
 #include "pool/use.h"
@@ -33,17 +34,23 @@ static bool is_replaced(const sp_arena_t *arena)
            (sp_cuda.stream_id(arena->stream.handle, &id) || id != arena->stream.id);
 }
 
-static bool record(sp_arena_t *arena, CUevent *event, bool *replaced)
+static CUresult record_on_stream(sp_arena_t *arena, CUevent event, bool *replaced)
 {
+    if (sp_stream_is_capturing(arena->stream.handle))
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    if ((*replaced = is_replaced(arena)) && !arena->said_farewell)
+        return CUDA_ERROR_INVALID_HANDLE;
+    return sp_cuda.event_record(event, arena->stream.handle);
+}
+
+static bool record(sp_arena_t *arena, sp_batch_t *batch, bool *replaced)
+{
+    sp_pool_t *pool = arena->pool;
     sp_scope_t scope;
-    CUresult result = sp_pool_enter(arena->pool, &scope);
-    if (!result && (*replaced = is_replaced(arena)) && !arena->said_farewell)
-        result = CUDA_ERROR_INVALID_HANDLE;
-    CUevent fresh = NULL;
-    if (!result && !*event && !(result = sp_cuda.event_create(&fresh, CU_EVENT_DISABLE_TIMING)))
-        *event = fresh;
-    if (!result)
-        result = sp_cuda.event_record(*event, arena->stream.handle);
+    CUresult result = sp_pool_enter(pool, &scope);
+    if (!result && !(result = sp_batch_need_event(pool, batch)))
+        result = arena == pool->deferred_arena ? sp_gate_record(&pool->context, batch->event)
+                                               : record_on_stream(arena, batch->event, replaced);
     sp_context_leave(scope);
     if (result)
         sp_log(SP_LOG_DEBUG, "cannot record a fence (error %d); its memory waits", (int)result);
@@ -72,7 +79,7 @@ static bool fence(sp_batch_t *batch)
     sp_pool_t *pool = arena->pool;
     sp_batch_unlock(pool, batch);
     bool replaced = false;
-    bool recorded = record(arena, &batch->event, &replaced);
+    bool recorded = record(arena, batch, &replaced);
     if (sp_batch_relock(pool, batch)) {
         batch->recorded = recorded;
         batch->stands_alone = recorded && !replaced;
@@ -91,7 +98,7 @@ bool sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what)
     bool done = sp_list_is_empty(&arena->pool->slabs);
     sp_batch_t *batch = done ? NULL : sp_batch_open(arena);
     if (batch) {
-        batch->farewell = what == SP_HAND_BACK_FAREWELL;
+        batch->farewell |= what == SP_HAND_BACK_FAREWELL;
         pack(&batch->parcel, arena, what);
         done = sp_batch_drop_if_empty(batch) || fence(batch);
     }
@@ -143,7 +150,9 @@ static void poll_arena(sp_arena_t *arena)
     for (sp_batch_t *batch; (batch = oldest_recorded(arena));) {
         pool->stats.fence_queries++;
         sp_batch_unlock(pool, batch);
+        sp_scope_t scope = sp_context_relax();
         CUresult result = sp_cuda.event_query(batch->event);
+        sp_context_leave(scope);
         if (!sp_batch_relock(pool, batch) || result)
             return;
         sp_batch_complete_through(arena, batch->serial);
@@ -162,6 +171,26 @@ void sp_fence_poll(sp_pool_t *pool)
         sp_list_append(&pool->fencing, &arena->in_fencing);
         poll_arena(arena);
     }
+}
+
+CUresult sp_fence_await_oldest(sp_arena_t *arena)
+{
+    sp_batch_t *batch = oldest_recorded(arena);
+    if (!batch)
+        return CUDA_ERROR_NOT_FOUND;
+    sp_batch_unlock(arena->pool, batch);
+    CUresult result = sp_cuda.event_sync(batch->event);
+    if (sp_batch_relock(arena->pool, batch) && !result)
+        sp_batch_complete_through(arena, batch->serial);
+    return result;
+}
+
+uint64_t sp_fence_pending_bytes(sp_arena_t *arena)
+{
+    uint64_t bytes = 0;
+    SP_LIST_EACH (link, &arena->batches)
+        bytes += sp_batch_at(link)->parcel.bytes;
+    return bytes;
 }
 
 /* ---- Taking memory whose fence has not completed ---- */
@@ -221,6 +250,8 @@ uint64_t sp_fence_begin_sweep(sp_pool_t *pool)
 {
     SP_LIST_EACH (arena_link, &pool->arenas) {
         sp_arena_t *arena = SP_LIST_ITEM(arena_link, sp_arena_t, in_pool);
+        if (arena->holding && !SP_LOAD(pool->dead))
+            continue;
         sp_arena_begin_visit(arena);
         sp_parcel_pack_all(&pool->swept, arena);
         sp_arena_end_visit(arena);

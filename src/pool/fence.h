@@ -22,7 +22,7 @@ bool sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what);
 /* Destroys the events that are kept for reuse. The pool's context is current. */
 void sp_fence_destroy_spares(sp_pool_t *pool);
 
-/* ---- With the pool's lock held. These two drop it around their driver calls. ---- */
+/* ---- With the pool's lock held. These drop it around their driver calls. ---- */
 
 /* Moves what completed fences release to the reserve. */
 void sp_fence_poll(sp_pool_t *pool);
@@ -33,7 +33,12 @@ void sp_fence_poll(sp_pool_t *pool);
  */
 uint64_t sp_fence_borrow(sp_arena_t *arena, uint64_t span);
 
+/* Blocks until the arena's oldest fence completes. CUDA_ERROR_NOT_FOUND if it has none. */
+CUresult sp_fence_await_oldest(sp_arena_t *arena);
+
 /* ---- With the pool's lock held. ---- */
+
+uint64_t sp_fence_pending_bytes(sp_arena_t *arena);
 
 /* Takes back the arena's own batches until it has a range of `span` bytes. Returns the bytes. */
 uint64_t sp_fence_take_back(sp_arena_t *arena, uint64_t span);

@@ -1,15 +1,13 @@
 #include "pool/pool.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/meta.h"
 #include "pool/arena.h"
 #include "pool/budget.h"
 #include "pool/fence.h"
 #include "pool/slab.h"
 
-#include <unistd.h>
-
-static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER; /* for adding to the list */
 static sp_pool_t *_Atomic newest;
 
 sp_pool_t *sp_pool_newest(void)
@@ -25,17 +23,22 @@ static sp_pool_t *find(unsigned long long context_id)
     return pool;
 }
 
-static streampool_status_t describe_device(const sp_context_t *context, CUdevice *device,
-                                           size_t *bytes)
+static streampool_status_t describe(sp_pool_t *pool)
 {
     sp_scope_t scope;
-    CUresult result = sp_context_enter(context, &scope);
-    if (!result)
-        result = sp_cuda.context_device(device);
+    unsigned flags = 0;
+    size_t bytes = 0;
+    CUresult result = sp_context_enter(&pool->context, &scope);
+    if (!result && !(result = sp_cuda.context_device(&pool->device)))
+        result = sp_cuda.context_flags(&flags);
     sp_context_leave(scope);
-    if (result)
-        return sp_driver_status(result, "cuCtxGetDevice");
-    return sp_driver_status(sp_cuda.device_memory(bytes, *device), "cuDeviceTotalMem");
+    if (!result)
+        result = sp_cuda.device_memory(&bytes, pool->device);
+    pool->device_bytes = bytes;
+    /* Our waits sleep or spin as the program's own do. */
+    bool sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
+    pool->event_flags = CU_EVENT_DISABLE_TIMING | (sleeps ? CU_EVENT_BLOCKING_SYNC : 0);
+    return sp_driver_status(result, "describing the context");
 }
 
 static void init_containers(sp_pool_t *pool)
@@ -47,52 +50,62 @@ static void init_containers(sp_pool_t *pool)
     sp_list_init(&pool->slabs);
     sp_list_init(&pool->arenas);
     sp_list_init(&pool->fencing);
+    sp_list_init(&pool->captures);
     sp_list_init(&pool->spare_batches);
     for (size_t i = 0; i < SP_POOL_BUCKETS; i++)
         sp_list_init(&pool->buckets[i]);
 }
 
-static sp_pool_t *create(const sp_context_t *context, CUdevice device, uint64_t device_bytes)
+static streampool_status_t furnish(sp_pool_t *pool)
 {
-    sp_pool_t *pool = sp_meta_alloc(sizeof *pool);
-    if (!pool)
-        return NULL;
-    pool->context = *context;
-    pool->process = getpid();
-    pool->device = device;
-    pool->device_bytes = device_bytes;
+    streampool_status_t status = describe(pool);
+    if (status)
+        return status;
     init_containers(pool);
     sp_budget_load_base(pool);
-
     sp_stream_t legacy = {.kind = STREAMPOOL_ARENA_LEGACY, .handle = CU_STREAM_LEGACY};
     pool->legacy_arena = sp_arena_open(pool, legacy);
     pool->sync_arena = sp_arena_open(pool, (sp_stream_t){.kind = STREAMPOOL_ARENA_SYNC});
-    if (!pool->legacy_arena || !pool->sync_arena) {
-        sp_meta_free(pool->legacy_arena);
-        sp_meta_free(pool->sync_arena);
-        sp_meta_free(pool);
-        return NULL;
-    }
+    pool->deferred_arena = sp_arena_open(pool, (sp_stream_t){.kind = STREAMPOOL_ARENA_DEFERRED});
+    bool complete = pool->legacy_arena && pool->sync_arena && pool->deferred_arena;
+    return complete ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
+}
+
+static void discard(sp_pool_t *pool)
+{
+    sp_meta_free(pool->legacy_arena);
+    sp_meta_free(pool->sync_arena);
+    sp_meta_free(pool->deferred_arena);
+    sp_meta_free(pool);
+}
+
+/* Returns the context's pool, which is another if a thread got there first. */
+static sp_pool_t *publish(sp_pool_t *pool)
+{
+    sp_pool_t *head = sp_pool_newest();
+    do {
+        sp_pool_t *winner = find(pool->context.id);
+        if (winner) {
+            discard(pool);
+            return winner;
+        }
+        pool->next = head;
+    } while (!atomic_compare_exchange_strong(&newest, &head, pool));
     return pool;
 }
 
 static SP_NOINLINE streampool_status_t add(const sp_context_t *context, sp_pool_t **out)
 {
-    CUdevice device = 0;
-    size_t device_bytes = 0;
-    streampool_status_t status = describe_device(context, &device, &device_bytes);
-    if (status)
-        return status;
-
-    pthread_mutex_lock(&registry_lock);
-    sp_pool_t *pool = find(context->id);
-    if (!pool && (pool = create(context, device, device_bytes))) {
-        pool->next = sp_pool_newest();
-        SP_RELEASE(newest, pool);
-    }
-    pthread_mutex_unlock(&registry_lock);
+    sp_pool_t *pool = sp_meta_alloc(sizeof *pool);
     if (!pool)
         return SP_FAIL_HOST_MEMORY();
+    pool->context = *context;
+    streampool_status_t status = furnish(pool);
+    if (status) {
+        discard(pool);
+        return status;
+    }
+    pool = publish(pool);
 
     /* A new context often takes the place, and the addresses, of one that died unseen. */
     for (sp_pool_t *older = pool->next; older; older = older->next)
@@ -115,28 +128,40 @@ streampool_status_t sp_pool_current(sp_pool_t **pool)
     return status ? status : sp_pool_of(&context, pool);
 }
 
-/* An address that the pool holds, or 0. */
-static uint64_t any_address(sp_pool_t *pool, uint64_t *slabs_taken)
+streampool_status_t sp_pool_of_stream(CUstream stream, sp_pool_t **pool)
+{
+    if (stream == CU_STREAM_PER_THREAD || stream == CU_STREAM_LEGACY)
+        return sp_pool_current(pool);
+    sp_context_t context;
+    streampool_status_t status = sp_context_of_stream(stream, &context);
+    return status ? status : sp_pool_of(&context, pool);
+}
+
+/* A copy of the oldest slab, or zeros. */
+static sp_slab_t witness(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
-    uint64_t address = sp_list_is_empty(&pool->slabs) ? 0 : sp_slab_at(pool->slabs.prev)->start;
-    *slabs_taken = pool->stats.slabs_taken;
+    sp_slab_t slab =
+        sp_list_is_empty(&pool->slabs) ? (sp_slab_t){0} : *sp_slab_at(pool->slabs.prev);
     sp_pool_unlock(pool);
-    return address;
+    return slab;
 }
 
 bool sp_pool_is_alive(sp_pool_t *pool)
 {
     if (SP_LOAD(pool->dead) || sp_context_is_current(&pool->context))
         return !SP_LOAD(pool->dead);
-    uint64_t taken_before = 0;
-    uint64_t taken_after = 0;
-    uint64_t address = any_address(pool, &taken_before);
-    /* If the slabs changed meanwhile, a trim took that one, and the context is in use. */
-    if (address && sp_context_has_lost(&pool->context, address) &&
-        any_address(pool, &taken_after) == address && taken_after == taken_before)
+    sp_slab_t slab = witness(pool);
+    /* If the witness has changed since, a trim took it, and the context is in use. */
+    if (slab.size && sp_buffer_is_gone(slab.start, slab.buffer_id) &&
+        witness(pool).buffer_id == slab.buffer_id)
         sp_pool_retire(pool);
     return !SP_LOAD(pool->dead);
+}
+
+bool sp_pool_has_slabs(sp_pool_t *pool)
+{
+    return witness(pool).size != 0;
 }
 
 CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope)
@@ -168,3 +193,9 @@ void sp_pool_forget_context(CUcontext handle)
         if (pool->context.handle == handle)
             sp_pool_retire(pool);
 }
+
+static void forget(void)
+{
+    SP_STORE(newest, NULL);
+}
+SP_IN_FORKED_CHILD(forget)

@@ -13,6 +13,9 @@ streampool_status_t sp_pool_of(const sp_context_t *context, sp_pool_t **pool);
 /* The same for the calling thread's context. */
 streampool_status_t sp_pool_current(sp_pool_t **pool);
 
+/* The same for the context of a stream that is not 0. */
+streampool_status_t sp_pool_of_stream(CUstream stream, sp_pool_t **pool);
+
 static inline void sp_pool_lock(sp_pool_t *pool)
 {
     pthread_mutex_lock(&pool->lock);
@@ -32,6 +35,8 @@ CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope);
 
 /* False, after retiring the pool, if its slabs are gone. Call it with no pool locked. */
 bool sp_pool_is_alive(sp_pool_t *pool);
+
+bool sp_pool_has_slabs(sp_pool_t *pool);
 
 /* Forgets the slabs, blocks and events of a pool whose context is gone, without freeing them. */
 void sp_pool_retire(sp_pool_t *pool);

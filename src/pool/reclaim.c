@@ -1,90 +1,117 @@
 #include "pool/reclaim.h"
 
-#include "base/error.h"
-#include "base/meta.h"
 #include "pool/fence.h"
+#include "pool/gate.h"
 #include "pool/pool.h"
 #include "pool/slab.h"
-
-typedef struct sp_peer {
-    struct sp_peer *next;
-    sp_pool_t *pool; /* of the context that has access */
-} sp_peer_t;
+#include "pool/wait.h"
+#include "range/map.h"
 
 streampool_status_t sp_reclaim_all(sp_pool_t *pool)
 {
+    if (sp_gate_is_closed()) {
+        sp_fence_poll(pool);
+        return STREAMPOOL_SUCCESS;
+    }
     uint64_t mark = sp_fence_begin_sweep(pool);
-    pool->stats.context_syncs++;
     sp_pool_unlock(pool);
-    CUresult result = sp_cuda.context_sync();
+    CUresult result = sp_wait_for_context(pool);
     sp_pool_lock(pool);
     if (!result)
         sp_fence_end_sweep(pool, mark);
-    return sp_driver_status(result, "cuCtxSynchronize");
+    /* If a capture has just begun, what was gathered waits for the next sweep. */
+    return sp_driver_status(result == SP_GATE_CLOSED ? CUDA_SUCCESS : result,
+                            "waiting for the context");
 }
 
-streampool_status_t streampool_trim(size_t keep)
+static streampool_status_t trim_in_context(sp_pool_t *pool, sp_trim_t trim)
 {
-    sp_pool_t *pool = NULL;
-    streampool_status_t status = sp_pool_current(&pool);
-    if (status)
-        return status;
     pthread_mutex_lock(&pool->reclaim_turn);
     sp_pool_lock(pool);
-    status = sp_reclaim_all(pool);
+    streampool_status_t status = trim.sweep ? sp_reclaim_all(pool) : STREAMPOOL_SUCCESS;
     if (!status)
-        status = sp_slab_return_idle(pool, keep, false);
+        status = sp_slab_return_idle(pool, trim.keep, trim.even_initial);
     sp_pool_unlock(pool);
     pthread_mutex_unlock(&pool->reclaim_turn);
     sp_fence_destroy_spares(pool);
     return status;
 }
 
-static CUresult wait_for(sp_pool_t *pool)
+streampool_status_t sp_reclaim_trim(sp_pool_t *pool, sp_trim_t trim)
 {
     sp_scope_t scope;
     CUresult result = sp_pool_enter(pool, &scope);
-    if (!result)
-        result = sp_cuda.context_sync();
+    streampool_status_t status =
+        result ? sp_driver_status(result, "cuCtxPushCurrent") : trim_in_context(pool, trim);
     sp_context_leave(scope);
-    return result;
-}
-
-CUresult sp_reclaim_wait_for_users(sp_pool_t *pool)
-{
-    CUresult result = wait_for(pool);
-    for (sp_peer_t *peer = SP_ACQUIRE(pool->peers); peer && !result; peer = peer->next) {
-        result = wait_for(peer->pool);
-        if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-            result = CUDA_SUCCESS;
-    }
-    return result;
-}
-
-static streampool_status_t link_peer(sp_pool_t *pool, sp_pool_t *accessor)
-{
-    for (sp_peer_t *peer = SP_LOAD(pool->peers); peer; peer = peer->next)
-        if (peer->pool == accessor)
-            return STREAMPOOL_SUCCESS;
-    sp_peer_t *peer = sp_meta_alloc(sizeof *peer);
-    if (!peer)
-        return SP_FAIL_HOST_MEMORY();
-    *peer = (sp_peer_t){.next = SP_LOAD(pool->peers), .pool = accessor};
-    SP_RELEASE(pool->peers, peer);
-    return STREAMPOOL_SUCCESS;
-}
-
-streampool_status_t sp_reclaim_add_peer(CUcontext owner)
-{
-    sp_pool_t *accessor = NULL;
-    sp_pool_t *pool = NULL;
-    sp_context_t context;
-    streampool_status_t status = sp_pool_current(&accessor);
-    if (status || (status = sp_context_identify(owner, &context)) ||
-        (status = sp_pool_of(&context, &pool)))
-        return status;
-    sp_pool_lock(pool);
-    status = link_peer(pool, accessor);
-    sp_pool_unlock(pool);
     return status;
+}
+
+streampool_status_t streampool_trim(size_t keep)
+{
+    sp_pool_t *pool = NULL;
+    streampool_status_t status = sp_pool_current(&pool);
+    return status ? status : sp_reclaim_trim(pool, (sp_trim_t){.keep = keep, .sweep = true});
+}
+
+/* ---- Memory that others could have ---- */
+
+/* The bytes of the slabs that hold no live block, and the largest free range in the others. */
+static uint64_t measure_idle(sp_pool_t *pool, uint64_t *largest)
+{
+    uint64_t idle = 0;
+    sp_pool_lock(pool);
+    SP_LIST_EACH (link, &pool->slabs) {
+        const sp_slab_t *slab = sp_slab_at(link);
+        if (sp_heap_has_chain(&pool->reserve, slab->first) ||
+            !sp_map_find_below(slab->start + slab->size - 1, slab->start))
+            idle += slab->size;
+    }
+    /* What graphs hold is freed, but not to be had. */
+    idle -= sp_min(idle, pool->held_by_graphs);
+    *largest = sp_heap_largest(&pool->reserve);
+    sp_pool_unlock(pool);
+    return idle;
+}
+
+static uint64_t reserved_bytes(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    uint64_t bytes = pool->stats.reserved_bytes;
+    sp_pool_unlock(pool);
+    return bytes;
+}
+
+bool sp_reclaim_for_others(const sp_pool_t *spared)
+{
+    bool returned = false;
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next) {
+        uint64_t largest = 0;
+        if (pool == spared || (spared && pool->device != spared->device) ||
+            !measure_idle(pool, &largest))
+            continue;
+        uint64_t before = reserved_bytes(pool);
+        sp_reclaim_trim(pool, (sp_trim_t){.sweep = true, .even_initial = true});
+        returned |= reserved_bytes(pool) < before;
+    }
+    return returned;
+}
+
+uint64_t sp_reclaim_obtainable(uint64_t driver_free)
+{
+    sp_pool_t *own = NULL;
+    if (sp_pool_current(&own))
+        return driver_free;
+    uint64_t largest = 0;
+    uint64_t unused = 0;
+    uint64_t idle = measure_idle(own, &largest);
+    uint64_t fresh = driver_free + idle;
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
+        if (pool != own && pool->device == own->device && sp_pool_is_alive(pool))
+            fresh += measure_idle(pool, &unused);
+
+    uint64_t in_use = reserved_bytes(own);
+    in_use -= sp_min(in_use, idle);
+    uint64_t capacity = sp_slab_capacity(own);
+    return sp_max(largest, sp_min(fresh, capacity - sp_min(capacity, in_use)));
 }

@@ -1,19 +1,32 @@
-/* Waiting for a whole context, which releases memory that no stream of ours can fence. */
+/* Getting back all the free memory, and giving it to the driver. */
 #ifndef SP_POOL_RECLAIM_H
 #define SP_POOL_RECLAIM_H
 
 #include "pool/types.h"
 
 /*
- * Moves all the pool's free memory to the reserve. The caller has the turn to reclaim and holds
- * the pool's lock, which this drops while it waits. The pool's context is current.
+ * Moves all the pool's free memory to the reserve; during a capture, only what is fenced. The
+ * caller has the turn to reclaim and holds the pool's lock, which this drops while it waits.
  */
 streampool_status_t sp_reclaim_all(sp_pool_t *pool);
 
-/* Waits, as cudaFree does, for the pool's context and for those with peer access to it. */
-CUresult sp_reclaim_wait_for_users(sp_pool_t *pool);
+/* ---- With no pool locked. ---- */
 
-/* Notes that the current context has been given access to the memory of `owner`. */
-SP_PRIVATE_API streampool_status_t sp_reclaim_add_peer(CUcontext owner);
+typedef struct sp_trim {
+    uint64_t keep;
+    bool sweep; /* first wait for the context and empty the arenas */
+    bool even_initial;
+} sp_trim_t;
+
+streampool_status_t sp_reclaim_trim(sp_pool_t *pool, sp_trim_t trim);
+
+/*
+ * After an allocation failed for want of device memory: returns the idle slabs of the other pools
+ * on the device of `spared`, or of all pools if that is NULL. Returns whether there was one.
+ */
+SP_PRIVATE_API bool sp_reclaim_for_others(const sp_pool_t *spared);
+
+/* The most that one allocation in the current context could get, if the driver has this free. */
+SP_PRIVATE_API uint64_t sp_reclaim_obtainable(uint64_t driver_free);
 
 #endif

@@ -7,10 +7,11 @@
  *   4. neighbours that are partly in the arena and partly in the reserve;
  *   5. another stream's batch, behind a wait, if much is pending: the wait ties two streams
  *      together, but growing for ever ahead of a slow device is worse;
- *   6. a new slab;
- *   7. another stream's batch, however little is pending;
- *   8. everything that any arena holds, after waiting for the whole context;
- *   9. a new slab, after returning the idle ones.
+ *   6. deferred frees, after waiting for them, if there are too many;
+ *   7. a new slab;
+ *   8. another stream's batch, however little is pending;
+ *   9. everything that any arena holds, after waiting for the whole context;
+ *  10. a new slab, after returning the idle ones, and then those of the device's other pools.
  *
  * A source returns STREAMPOOL_ERROR_OUT_OF_MEMORY, with no message, to pass the request on. Each
  * is called with the pool locked, and cuts the block before another thread can take what it found.
@@ -18,9 +19,11 @@
 #include "pool/refill.h"
 
 #include "base/error.h"
-#include "base/size.h"
+#include "base/fork.h"
+#include "base/option.h"
 #include "pool/arena.h"
 #include "pool/budget.h"
+#include "pool/defer.h"
 #include "pool/fence.h"
 #include "pool/pool.h"
 #include "pool/reclaim.h"
@@ -86,6 +89,7 @@ static streampool_status_t from_reserve(refill_t *refill)
 
     sp_arena_begin_visit(arena);
     range = sp_heap_carve(reserve, range, sp_min(wanted, sp_range_size(range)));
+    refill->pool->fewest_in_reserve = sp_min(refill->pool->fewest_in_reserve, reserve->bytes);
     if (range) {
         sp_budget_earn(arena, sp_range_size(range));
         sp_cache_insert(&arena->cache, range);
@@ -102,6 +106,9 @@ static streampool_status_t from_own_batches(refill_t *refill)
 
 static streampool_status_t from_completed_batches(refill_t *refill)
 {
+    sp_pool_unlock(refill->pool);
+    sp_defer_flush(refill->pool);
+    sp_pool_lock(refill->pool);
     sp_fence_poll(refill->pool);
     return from_reserve(refill);
 }
@@ -129,6 +136,20 @@ static streampool_status_t from_another_stream_if_much_is_pending(refill_t *refi
     const sp_pool_t *pool = refill->pool;
     bool much = pool->stats.pending_bytes > sp_max(MUCH_PENDING, pool->stats.reserved_bytes / 4);
     return much || pool->batch_count > MANY_BATCHES ? from_another_stream(refill) : NOT_HERE;
+}
+
+static streampool_status_t from_deferred_frees(refill_t *refill)
+{
+    sp_pool_t *pool = refill->pool;
+    uint64_t most = sp_option_bytes(SP_OPTION_DEFERRED_SIZE, pool->device_bytes);
+    streampool_status_t status = NOT_HERE;
+    while (status == NOT_HERE && sp_fence_pending_bytes(pool->deferred_arena) > most) {
+        CUresult result = sp_fence_await_oldest(pool->deferred_arena);
+        if (result == CUDA_ERROR_NOT_FOUND)
+            break;
+        status = result ? sp_driver_status(result, "cuEventSynchronize") : from_reserve(refill);
+    }
+    return status;
 }
 
 /* Turns rank above the pool's lock. */
@@ -184,19 +205,21 @@ static streampool_status_t from_everywhere(refill_t *refill)
     return status;
 }
 
-/* Sources 2 to 9, which call the driver. Call it with no lock held. */
+/* The sources after the first, which call the driver. Call it with no lock held. */
 static streampool_status_t from_further_afield(refill_t *refill)
 {
     static streampool_status_t (*const sources[])(refill_t *) = {
         from_own_batches,       from_completed_batches,
         from_arena_and_reserve, from_another_stream_if_much_is_pending,
-        from_new_slab,          from_another_stream,
-        from_everywhere,
+        from_deferred_frees,    from_new_slab,
+        from_another_stream,    from_everywhere,
     };
     sp_scope_t scope;
     CUresult result = sp_pool_enter(refill->pool, &scope);
-    if (result)
+    if (result) {
+        sp_context_leave(scope);
         return sp_driver_status(result, "cuCtxPushCurrent");
+    }
     /* A request that can never fit is refused without disturbing anyone. */
     size_t count = refill->span <= sp_slab_capacity(refill->pool) ? SP_COUNT(sources) : 0;
     streampool_status_t status = NOT_HERE;
@@ -204,6 +227,11 @@ static streampool_status_t from_further_afield(refill_t *refill)
     for (size_t i = 0; i < count && status == NOT_HERE; i++)
         status = sources[i](refill);
     sp_pool_unlock(refill->pool);
+    if (status == NOT_HERE && count && sp_reclaim_for_others(refill->pool)) {
+        sp_pool_lock(refill->pool);
+        status = from_new_slab(refill);
+        sp_pool_unlock(refill->pool);
+    }
     sp_context_leave(scope);
     return status;
 }
@@ -276,3 +304,9 @@ streampool_status_t sp_refill(sp_arena_t *arena, sp_request_t request, uint64_t 
     sp_arena_release(arena);
     return status;
 }
+
+static void forget(void)
+{
+    on_failure.lock = SP_FRESH_MUTEX;
+}
+SP_IN_FORKED_CHILD(forget)

@@ -33,9 +33,18 @@ static sp_slab_t *find_overlap(sp_pool_t *pool, uint64_t start, uint64_t size)
     return NULL;
 }
 
-sp_slab_t *sp_slab_containing(sp_pool_t *pool, uint64_t address)
+sp_slab_t *sp_slab_anywhere(uint64_t address, sp_pool_t **pool, uint64_t *start)
 {
-    return find_overlap(pool, address, 1);
+    for (*pool = sp_map_cell(address) ? sp_pool_newest() : NULL; *pool; *pool = (*pool)->next) {
+        sp_pool_lock(*pool);
+        sp_slab_t *slab = find_overlap(*pool, address, 1);
+        *start = slab ? slab->start : 0;
+        sp_pool_unlock(*pool);
+        /* If its context is gone, the driver may have given the address to someone else since. */
+        if (slab && sp_pool_is_alive(*pool))
+            return slab;
+    }
+    return NULL;
 }
 
 /* ---- Growing ---- */
@@ -67,6 +76,7 @@ static streampool_status_t take_from_driver(sp_pool_t *pool, sp_slab_t *slab)
         return SP_FAIL(STREAMPOOL_ERROR_HOST_MEMORY, "cannot index a slab at %#llx", start);
     }
     slab->start = start;
+    slab->buffer_id = sp_buffer_id(start);
     retire_previous_owners(pool, slab);
     sp_log(SP_LOG_DEBUG, "took a slab of %s at %#llx", SP_SIZE(slab->size), start);
     return STREAMPOOL_SUCCESS;

@@ -8,6 +8,8 @@ typedef struct sp_slab {
     sp_list_t link;
     uint64_t start;
     uint64_t size;
+    unsigned long long buffer_id;
+    uint64_t ipc_serial; /* 0 until it is exported */
     sp_range_t *first;
     bool initial; /* made for the initial_size option */
 } sp_slab_t;
@@ -20,10 +22,13 @@ static inline sp_slab_t *sp_slab_at(sp_list_t *link)
 /* The most that the pool could ever reserve. */
 uint64_t sp_slab_capacity(const sp_pool_t *pool);
 
-/* ---- With the pool's lock held. ---- */
+/*
+ * With no pool locked: the slab that contains the address, with its pool and its start, or NULL.
+ * The slab itself may be touched only if it is known to hold a live block.
+ */
+sp_slab_t *sp_slab_anywhere(uint64_t address, sp_pool_t **pool, uint64_t *start);
 
-/* The slab that contains the address, or NULL. */
-sp_slab_t *sp_slab_containing(sp_pool_t *pool, uint64_t address);
+/* ---- With the pool's lock held. ---- */
 
 /* Drops the slabs, and the live blocks in them, of a dead pool. */
 void sp_slab_forget_all(sp_pool_t *pool);

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "pool/arena.h"
-#include "pool/batch.h"
+#include "pool/fence.h"
 #include "pool/pool.h"
 
 #include <string.h>
@@ -47,8 +47,7 @@ static streampool_arena_stats_t collect_arena(sp_arena_t *arena)
         .fence_waits = arena->fence_waits,
     };
     sp_arena_end_visit(arena);
-    SP_LIST_EACH (link, &arena->batches)
-        stats.pending_bytes += sp_batch_at(link)->parcel.bytes;
+    stats.pending_bytes = sp_fence_pending_bytes(arena);
     stats.reserved_bytes = stats.live_bytes + stats.cached_bytes + stats.pending_bytes;
     return stats;
 }

@@ -5,7 +5,6 @@
 #include "pool/stats.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 static void print_pool(const streampool_stats_t *stats)
 {
@@ -28,10 +27,8 @@ static void print_pool(const streampool_stats_t *stats)
 
 __attribute__((destructor)) static void print_summary(void)
 {
-    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next) {
-        /* A forked child has copies of its parent's pools, maybe with their locks held. */
-        if (pool->process != getpid() || !sp_option_is_on(SP_OPTION_STATS))
-            continue;
+    for (sp_pool_t *pool = sp_pool_newest(); pool && sp_option_is_on(SP_OPTION_STATS);
+         pool = pool->next) {
         sp_pool_lock(pool);
         streampool_stats_t stats = sp_stats_collect(pool);
         sp_pool_unlock(pool);

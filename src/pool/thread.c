@@ -1,6 +1,7 @@
 #include "pool/thread.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/meta.h"
 #include "pool/arena.h"
 #include "pool/fence.h"
@@ -169,10 +170,9 @@ streampool_status_t sp_thread_default_arena(sp_pool_t *pool, sp_arena_t **arena)
 
 static SP_NOINLINE streampool_status_t remember_stream(sp_thread_t *self, sp_stream_t stream)
 {
-    sp_context_t context;
     sp_pool_t *pool = NULL;
-    streampool_status_t status = sp_context_of_stream(stream.handle, &context);
-    if (status || (status = sp_pool_of(&context, &pool)))
+    streampool_status_t status = sp_pool_of_stream(stream.handle, &pool);
+    if (status)
         return status;
     if (!self->named && !(self->named = sp_meta_alloc(NAMED_SLOTS * sizeof(sp_arena_t *))))
         return SP_FAIL_HOST_MEMORY();
@@ -223,3 +223,9 @@ streampool_status_t sp_thread_stream_arena(CUstream stream, sp_arena_t **arena)
     *arena = pool->legacy_arena;
     return STREAMPOOL_SUCCESS;
 }
+
+static void forget(void)
+{
+    sp_this_thread = (sp_thread_t){0};
+}
+SP_IN_FORKED_CHILD(forget)

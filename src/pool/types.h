@@ -8,6 +8,7 @@
  * Locks, in the order in which they may be taken:
  *
  *   pool->reclaim_turn, pool->grow_turn   queue the threads that need the same slow driver call
+ *   the gate (gate.h)                     keeps captures from beginning; taken with no pool locked
  *   pool->lock                            everything shared; never held across a driver call
  *   arena->lock                           one arena's cache; never held across a driver call
  *
@@ -22,7 +23,6 @@
 #include "range/cache.h"
 
 #include <streampool/streampool.h>
-#include <sys/types.h>
 
 typedef struct sp_pool sp_pool_t;
 typedef struct sp_arena sp_arena_t;
@@ -72,12 +72,13 @@ struct sp_arena {
 
     /* Guarded by the pool's lock. */
     SP_CACHE_ALIGNED sp_list_t in_pool;
-    sp_list_t in_bucket;  /* explicit streams only */
+    sp_list_t in_bucket;  /* of explicit streams, or of captures that have not ended */
     sp_list_t in_fencing; /* while `batches` is not empty */
     sp_list_t batches;    /* oldest first */
     size_t references;    /* threads, bindings, uses and batches that point here */
     size_t bindings;
-    bool closed; /* its thread is gone, and all its work precedes its last batch, if any */
+    bool holding; /* a capture's, until it is released */
+    bool closed;  /* its thread is gone, and all its work precedes its last batch, if any */
     uint64_t published_cached; /* its part of the pool's `cached_in_arenas` */
     uint64_t handed_back;      /* bytes that left, and that it has not needed again yet */
     uint64_t largest_request;  /* that it needed a refill for */
@@ -99,11 +100,12 @@ struct sp_pool {
     /* Fixed. */
     sp_pool_t *next;
     sp_context_t context;
-    pid_t process;
     CUdevice device;
     uint64_t device_bytes;
     sp_arena_t *legacy_arena;
     sp_arena_t *sync_arena;
+    sp_arena_t *deferred_arena; /* its "stream" is the whole context; nothing allocates from it */
+    unsigned event_flags;
     atomic_bool dead;              /* its context is gone; set under `lock` */
     struct sp_peer *_Atomic peers; /* grows at the front */
 
@@ -115,10 +117,14 @@ struct sp_pool {
     SP_CACHE_ALIGNED pthread_mutex_t lock;
     streampool_stats_t stats; /* allocations and frees: only those of arenas since reused */
     uint64_t cached_in_arenas;
+    uint64_t held_by_graphs; /* of the pending bytes; a block counts once for each graph */
     uint64_t base_budget;
+    uint64_t fewest_in_reserve; /* these two: since idle.c last looked */
+    uint64_t calls_seen;
     sp_list_t slabs; /* newest first */
     sp_list_t arenas;
     sp_list_t fencing; /* arenas with batches */
+    sp_list_t captures;
     sp_list_t spare_batches;
     size_t batch_count;
     uint64_t batch_serial;

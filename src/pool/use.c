@@ -38,8 +38,12 @@ void sp_use_dispatch(sp_pool_t *pool, sp_range_t *block)
 
     while (uses) {
         sp_use_t *use = uses;
-        sp_arena_t *arena = use->arena;
+        /* A graph that has been released may still be running, on any stream. */
+        bool released = use->arena->stream.kind == STREAMPOOL_ARENA_CAPTURE && !use->arena->holding;
+        sp_arena_t *arena = released ? pool->deferred_arena : use->arena;
         uses = use->next;
+        if (arena->holding)
+            pool->held_by_graphs += sp_range_size(block);
         sp_biased_lock(&arena->lock);
         use->next = arena->owed;
         arena->owed = use;
@@ -63,8 +67,33 @@ void sp_use_settle(sp_pool_t *pool, sp_use_t *uses)
 
 void sp_use_forget(sp_range_t *block)
 {
-    while (block->note)
-        block->note = destroy(block->note);
+    sp_use_t *uses = block->note;
+    block->note = NULL;
+    while (uses) {
+        sp_use_t *use = uses;
+        uses = use->next;
+        if (use->arena->holding && !SP_LOAD(use->arena->pool->dead)) {
+            use->next = block->note;
+            block->note = use;
+        } else {
+            destroy(use);
+        }
+    }
+}
+
+void sp_use_release_graph(sp_arena_t *graph)
+{
+    sp_pool_t *pool = graph->pool;
+    sp_use_t *uses = NULL;
+    graph->holding = false;
+    sp_biased_lock(&graph->lock);
+    sp_use_move(&uses, &graph->owed);
+    sp_biased_unlock(&graph->lock);
+    for (const sp_use_t *use = uses; use; use = use->next)
+        pool->held_by_graphs -= sp_range_size(use->block);
+    sp_biased_lock(&pool->deferred_arena->lock);
+    sp_use_move(&pool->deferred_arena->owed, &uses);
+    sp_biased_unlock(&pool->deferred_arena->lock);
 }
 
 void sp_use_move(sp_use_t **to, sp_use_t **from)

@@ -25,8 +25,11 @@ void sp_use_dispatch(sp_pool_t *pool, sp_range_t *block);
 /* Ends a stack of dispatched uses whose streams have got past them. */
 void sp_use_settle(sp_pool_t *pool, sp_use_t *uses);
 
-/* Drops the uses of a block whose whole context has got past them. */
+/* Drops the uses of a block whose whole context has got past them. A graph's stay. */
 void sp_use_forget(sp_range_t *block);
+
+/* Ends a capture's hold. Its blocks then wait for a fence on the whole context. */
+void sp_use_release_graph(sp_arena_t *graph);
 
 /* Moves every use from one stack to another. */
 void sp_use_move(sp_use_t **to, sp_use_t **from);

@@ -8,6 +8,7 @@
 #include "driver/dlsym.h"
 
 #include "preload/hooks.h"
+#include "preload/ucx.h"
 
 #include <string.h>
 
@@ -18,51 +19,66 @@
 #define UNINSTRUMENTED __attribute__((no_sanitize_address, no_sanitize_thread))
 #endif
 
-sp_dlsym_t sp_dlsym_route(void *handle, const char *name);
+sp_dlsym_t sp_dlsym_route(void *handle, const char *name, const void *caller);
 
-UNINSTRUMENTED static sp_dlsym_t real_dlsym(void)
+/* The dlsym that the program would have called without us. It may be another interposer's. */
+UNINSTRUMENTED static sp_dlsym_t next_dlsym(void)
 {
     static _Atomic sp_dlsym_t found;
     sp_dlsym_t function = SP_LOAD(found);
     if (!function)
-        SP_STORE(found, function = SP_FIND_REAL_DLSYM());
+        SP_STORE(found, function = (sp_dlsym_t)SP_FIND_REAL_DLSYM()(RTLD_NEXT, "dlsym"));
     return function;
 }
 
 static bool is_hooked(const char *name)
 {
-#define NAME(field, hook) #hook,
+#define NAME(symbol, parameters, arguments) #symbol,
     static const char *const names[] = {SP_HOOKS(NAME)};
-#undef NAME
     for (size_t i = 0; i < SP_COUNT(names); i++)
         if (strcmp(name, names[i]) == 0)
             return true;
     return false;
 }
 
-/* A lookup in a given library does not depend on who asks. */
-static void *find_and_swap(void *handle, const char *name)
+/*
+ * A lookup in a given library does not depend on who asks. Another interposer is not asked: if it
+ * took over the driver's free and left us the allocation, it would free whole slabs.
+ */
+static void *find_hook(void *handle, const char *name)
 {
-    if (!real_dlsym()(handle, name))
+    sp_dlsym_t lookup = SP_FIND_REAL_DLSYM();
+    void *function = lookup(handle, name);
+    if (!function)
         return NULL;
-    const sp_driver_t *driver = sp_driver_open();
-    if (!driver)
-        sp_hook_without_driver();
-    void *function = real_dlsym()(handle, name); /* last, so that dlerror() speaks of it */
-    return driver ? sp_hook_swap(driver, function) : function;
+    void *hook = sp_hooks_are_ready() ? sp_hook_swap(function) : function;
+    if (hook == function)
+        return next_dlsym()(handle, name);
+    dlerror(); /* as after any lookup that succeeds */
+    return hook;
+}
+
+static void *find_real(void *handle, const char *name)
+{
+    (void)handle;
+    return sp_hooks_are_ready() ? SP_FIND_REAL_DLSYM()(sp_real.driver->library, name) : NULL;
 }
 
 /* Lookups in the global scope need no help: they find our exports. */
-UNINSTRUMENTED __attribute__((used)) sp_dlsym_t sp_dlsym_route(void *handle, const char *name)
+UNINSTRUMENTED __attribute__((used)) sp_dlsym_t sp_dlsym_route(void *handle, const char *name,
+                                                               const void *caller)
 {
-    bool ours = handle != RTLD_DEFAULT && handle != RTLD_NEXT && name && name[0] == 'c' &&
-                name[1] == 'u' && is_hooked(name);
-    return ours ? find_and_swap : real_dlsym();
+    if (!name || name[0] != 'c' || name[1] != 'u' || !is_hooked(name))
+        return next_dlsym();
+    if (sp_ucx_owns(caller))
+        return find_real;
+    return handle == RTLD_DEFAULT || handle == RTLD_NEXT ? next_dlsym() : find_hook;
 }
 
 #if defined(__x86_64__)
 #define DLSYM_BODY                                                                                 \
     "endbr64\n"                                                                                    \
+    "mov (%rsp), %rdx\n"                                                                           \
     "sub $24, %rsp\n"                                                                              \
     ".cfi_adjust_cfa_offset 24\n"                                                                  \
     "mov %rdi, (%rsp)\n"                                                                           \
@@ -80,6 +96,7 @@ UNINSTRUMENTED __attribute__((used)) sp_dlsym_t sp_dlsym_route(void *handle, con
     ".cfi_adjust_cfa_offset 32\n"                                                                  \
     ".cfi_rel_offset x30, 8\n"                                                                     \
     "stp x0, x1, [sp, 16]\n"                                                                       \
+    "mov x2, x30\n"                                                                                \
     "bl sp_dlsym_route\n"                                                                          \
     "mov x16, x0\n"                                                                                \
     "ldp x0, x1, [sp, 16]\n"                                                                       \

@@ -1,37 +1,130 @@
-/* The driver functions that the preload replaces. */
+/*
+ * The driver functions that the preload replaces, each by its exported name and that name's own
+ * signature. Refer to them only through HOOK() and REAL(), which cuda.h's macros cannot rename.
+ */
 #ifndef SP_PRELOAD_HOOKS_H
 #define SP_PRELOAD_HOOKS_H
 
-#include "driver/driver.h"
+#include "driver/context.h"
 
-#undef cuGetProcAddress
+#include <streampool/streampool.h>
 
-/* Each hook, with the field of sp_driver_t that holds the function which it replaces. */
-#define SP_HOOKS(X)                                                                                \
-    X(alloc, cuMemAlloc_v2)                                                                        \
-    X(free, cuMemFree_v2)                                                                          \
-    X(free_async, cuMemFreeAsync)                                                                  \
-    X(free_async_ptsz, cuMemFreeAsync_ptsz)                                                        \
-    X(ipc_export, cuIpcGetMemHandle)                                                               \
-    X(context_destroy, cuCtxDestroy_v2)                                                            \
-    X(enable_peer, cuCtxEnablePeerAccess)                                                          \
-    X(resolve_v1, cuGetProcAddress)                                                                \
-    X(resolve_v2, cuGetProcAddress_v2)
+// clang-format off
+#define SP_HAND_WRITTEN_HOOKS(X) \
+    X(cuGetProcAddress, (const char *, void **, int, cuuint64_t), ()) \
+    X(cuGetProcAddress_v2, (const char *, void **, int, cuuint64_t, CUdriverProcAddressQueryResult *), ()) \
+    X(cuMemAlloc_v2, (CUdeviceptr *, size_t), ()) \
+    X(cuMemFree_v2, (CUdeviceptr), ()) \
+    X(cuMemFreeAsync, (CUdeviceptr, CUstream), ()) \
+    X(cuMemFreeAsync_ptsz, (CUdeviceptr, CUstream), ()) \
+    X(cuMemGetInfo_v2, (size_t *, size_t *), ()) \
+    X(cuMemAllocHost_v2, (void **, size_t), ()) \
+    X(cuMemHostAlloc, (void **, size_t, unsigned), ()) \
+    X(cuMemFreeHost, (void *), ()) \
+    X(cuMemGetAddressRange_v2, (CUdeviceptr *, size_t *, CUdeviceptr), ()) \
+    X(cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr), ()) \
+    X(cuPointerGetAttributes, (unsigned, CUpointer_attribute *, void **, CUdeviceptr), ()) \
+    X(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr), ()) \
+    X(cuIpcOpenMemHandle, (CUdeviceptr *, CUipcMemHandle, unsigned), ()) \
+    X(cuIpcOpenMemHandle_v2, (CUdeviceptr *, CUipcMemHandle, unsigned), ()) \
+    X(cuIpcCloseMemHandle, (CUdeviceptr), ()) \
+    X(cuStreamBeginCapture_v2, (CUstream, CUstreamCaptureMode), ()) \
+    X(cuStreamBeginCapture_v2_ptsz, (CUstream, CUstreamCaptureMode), ()) \
+    X(cuStreamBeginCaptureToGraph, (CUstream, CUgraph, const void *, const void *, size_t, CUstreamCaptureMode), ()) \
+    X(cuStreamBeginCaptureToGraph_ptsz, (CUstream, CUgraph, const void *, const void *, size_t, CUstreamCaptureMode), ()) \
+    X(cuStreamEndCapture, (CUstream, CUgraph *), ()) \
+    X(cuStreamEndCapture_ptsz, (CUstream, CUgraph *), ()) \
+    X(cuStreamDestroy_v2, (CUstream), ()) \
+    X(cuCtxEnablePeerAccess, (CUcontext, unsigned), ()) \
+    X(cuCtxFromGreenCtx, (CUcontext *, void *), ()) \
+    X(cuCtxDestroy_v2, (CUcontext), ()) \
+    X(cuDevicePrimaryCtxReset, (CUdevice), ()) \
+    X(cuDevicePrimaryCtxReset_v2, (CUdevice), ()) \
+    X(cuDevicePrimaryCtxRelease, (CUdevice), ()) \
+    X(cuDevicePrimaryCtxRelease_v2, (CUdevice), ())
 
-#define SP_HOOK_EXPORT(field, hook)                                                                \
-    __attribute__((visibility("default"))) __typeof__ (*((sp_driver_t *)0)->field)(hook);
-SP_HOOKS(SP_HOOK_EXPORT)
-#undef SP_HOOK_EXPORT
+#define SP_LAUNCH_PARAMETERS \
+    (CUfunction a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g, unsigned h, \
+     CUstream i, void **j, void **k)
 
-/* Begins a hook. A program can find our exports on a machine that has no driver. */
-#define SP_HOOK_NEEDS(driver)                                                                      \
-    const sp_driver_t *driver = sp_driver_open();                                                  \
-    if (!(driver))                                                                                 \
-    return sp_hook_without_driver()
+/* These take device memory that we do not serve. All that we do is try again after making room. */
+#define SP_RETRYING_HOOKS(X) \
+    X(cuMemAllocPitch_v2, (CUdeviceptr *a, size_t *b, size_t c, size_t d, unsigned e), (a, b, c, d, e)) \
+    X(cuMemAllocManaged, (CUdeviceptr *a, size_t b, unsigned c), (a, b, c)) \
+    X(cuMemAllocAsync, (CUdeviceptr *a, size_t b, CUstream c), (a, b, c)) \
+    X(cuMemAllocAsync_ptsz, (CUdeviceptr *a, size_t b, CUstream c), (a, b, c)) \
+    X(cuMemAllocFromPoolAsync, (CUdeviceptr *a, size_t b, void *c, CUstream d), (a, b, c, d)) \
+    X(cuMemAllocFromPoolAsync_ptsz, (CUdeviceptr *a, size_t b, void *c, CUstream d), (a, b, c, d)) \
+    X(cuMemCreate, (void *a, size_t b, const void *c, unsigned long long d), (a, b, c, d)) \
+    X(cuArrayCreate_v2, (void *a, const void *b), (a, b)) \
+    X(cuArray3DCreate_v2, (void *a, const void *b), (a, b)) \
+    X(cuMipmappedArrayCreate, (void *a, const void *b, unsigned c), (a, b, c)) \
+    X(cuModuleLoad, (void *a, const char *b), (a, b)) \
+    X(cuModuleLoadData, (void *a, const void *b), (a, b)) \
+    X(cuModuleLoadDataEx, (void *a, const void *b, unsigned c, void *d, void **e), (a, b, c, d, e)) \
+    X(cuModuleLoadFatBinary, (void *a, const void *b), (a, b)) \
+    X(cuModuleGetFunction, (void *a, void *b, const char *c), (a, b, c)) \
+    X(cuModuleGetGlobal_v2, (void *a, size_t *b, void *c, const char *d), (a, b, c, d)) \
+    X(cuLibraryLoadData, (void *a, const void *b, void *c, void **d, unsigned e, void *f, void **g, unsigned h), (a, b, c, d, e, f, g, h)) \
+    X(cuLibraryLoadFromFile, (void *a, const char *b, void *c, void **d, unsigned e, void *f, void **g, unsigned h), (a, b, c, d, e, f, g, h)) \
+    X(cuLibraryGetModule, (void *a, void *b), (a, b)) \
+    X(cuLibraryGetGlobal, (void *a, size_t *b, void *c, const char *d), (a, b, c, d)) \
+    X(cuKernelGetFunction, (void *a, void *b), (a, b)) \
+    X(cuLaunchKernel, SP_LAUNCH_PARAMETERS, (a, b, c, d, e, f, g, h, i, j, k)) \
+    X(cuLaunchKernel_ptsz, SP_LAUNCH_PARAMETERS, (a, b, c, d, e, f, g, h, i, j, k)) \
+    X(cuLaunchKernelEx, (const void *a, CUfunction b, void **c, void **d), (a, b, c, d)) \
+    X(cuLaunchKernelEx_ptsz, (const void *a, CUfunction b, void **c, void **d), (a, b, c, d)) \
+    X(cuGraphInstantiateWithFlags, (void *a, CUgraph b, unsigned long long c), (a, b, c)) \
+    X(cuGraphLaunch, (CUgraphExec a, CUstream b), (a, b)) \
+    X(cuGraphLaunch_ptsz, (CUgraphExec a, CUstream b), (a, b)) \
+    X(cuCtxSetLimit, (CUlimit a, size_t b), (a, b)) \
+    X(cuCtxCreate_v2, (CUcontext *a, unsigned b, CUdevice c), (a, b, c)) \
+    X(cuCtxCreate_v4, (CUcontext *a, void *b, unsigned c, CUdevice d), (a, b, c, d)) \
+    X(cuDevicePrimaryCtxRetain, (CUcontext *a, CUdevice b), (a, b))
+// clang-format on
 
-CUresult sp_hook_without_driver(void);
+#define SP_HOOKS(X) SP_HAND_WRITTEN_HOOKS(X) SP_RETRYING_HOOKS(X)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `parameters` brings its own
+#define SP_DECLARE_HOOK(symbol, parameters, arguments)                                             \
+    __attribute__((visibility("default"))) CUresult hook_##symbol parameters __asm__(#symbol);
+SP_HOOKS(SP_DECLARE_HOOK)
+
+/* The driver's own functions. One that it lacks is NULL. */
+typedef struct sp_real {
+#define SP_DECLARE_REAL(symbol, parameters, arguments) CUresult(*real_##symbol) parameters;
+    SP_HOOKS(SP_DECLARE_REAL)
+    const sp_driver_t *driver;
+    bool passthrough; /* the option, as it was at first */
+} sp_real_t;
+// NOLINTEND(bugprone-macro-parentheses)
+
+extern sp_real_t sp_real;
+
+#define HOOK(symbol) CUresult hook_##symbol
+#define REAL(symbol) sp_real.real_##symbol
+
+/* Fills sp_real, the first time. A program can find our exports on a machine with no driver. */
+bool sp_hooks_are_ready(void);
+
+/* Begins the hook of `real`, which is REAL(symbol). */
+#define SP_HOOK_BEGIN(real, ...)                                                                   \
+    do {                                                                                           \
+        if (!sp_hooks_are_ready())                                                                 \
+            return CUDA_ERROR_NO_DEVICE;                                                           \
+        if (!(real))                                                                               \
+            return CUDA_ERROR_NOT_SUPPORTED;                                                       \
+        if (sp_real.passthrough)                                                                   \
+            return (real)(__VA_ARGS__);                                                            \
+    } while (0)
 
 /* Our hook if `function` is exactly one that we replace, else `function`. */
-void *sp_hook_swap(const sp_driver_t *driver, void *function);
+void *sp_hook_swap(void *function);
+
+/* What the driver would have said. Frameworks empty their caches only on its exact code. */
+CUresult sp_hook_result(streampool_status_t status);
+
+/* After a call gave `result`: whether it ran out of memory and we have given some back. */
+bool sp_hook_made_room(CUresult result);
 
 #endif

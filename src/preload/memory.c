@@ -1,98 +1,141 @@
 /* The hooks on device memory. */
+#include "preload/memory.h"
+
 #include "base/log.h"
-#include "pool/pool.h"
+#include "base/option.h"
+#include "host/host.h"
+#include "pool/defer.h"
+#include "pool/free.h"
+#include "pool/gate.h"
+#include "pool/idle.h"
 #include "pool/reclaim.h"
-#include "preload/hooks.h"
 #include "preload/tally.h"
+#include "preload/ucx.h"
 
-#include <streampool/streampool.h>
+static atomic_bool has_green_contexts;
 
-/* What the driver would have said. Frameworks empty their caches only on its exact code. */
-static CUresult as_result(streampool_status_t status)
+/* ---- Allocating ---- */
+
+/* Memory outlives the green context that allocated it, which a pool cannot follow. */
+HOOK(cuCtxFromGreenCtx)(CUcontext *context, void *green)
 {
-    switch (status) {
-    case STREAMPOOL_SUCCESS:
-        return CUDA_SUCCESS;
-    case STREAMPOOL_ERROR_OUT_OF_MEMORY:
-    case STREAMPOOL_ERROR_SIZE_OVERFLOW:
-    case STREAMPOOL_ERROR_HOST_MEMORY:
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    case STREAMPOOL_ERROR_CUDA:
-        return (CUresult)streampool_last_cuda_error();
-    default:
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-}
-
-CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
-{
-    SP_HOOK_NEEDS(driver);
-    /* The driver refuses these in its own words. The runtime reads them to set up a context. */
-    unsigned long long context_id = 0;
-    if (!address || !size || driver->context_id(NULL, &context_id))
-        return driver->alloc(address, size);
-
-    sp_tally_interception();
-    void *block = NULL;
-    streampool_status_t status = streampool_malloc_sync(&block, size);
-    if (!status)
-        *address = (uintptr_t)block;
-    return as_result(status);
+    SP_HOOK_BEGIN(REAL(cuCtxFromGreenCtx), context, green);
+    if (!atomic_exchange(&has_green_contexts, true))
+        sp_log(SP_LOG_INFO, "the program uses green contexts, so nothing more will be pooled");
+    return REAL(cuCtxFromGreenCtx)(context, green);
 }
 
 /*
- * Returns false if the address is not the pool's. No other address may reach the driver's free,
- * which would take a whole slab.
+ * The driver refuses a bad call in its own words, and the runtime reads those to set up a context.
+ * It also knows best which allocations a capture forbids.
  */
-static bool free_if_ours(CUdeviceptr address, CUresult *result)
+bool sp_memory_may_pool(const void *output, size_t size)
 {
+    unsigned long long context_id = 0;
+    if (!output || !size || sp_real.driver->context_id(NULL, &context_id) ||
+        sp_gate_sees_a_capture() || SP_LOAD(has_green_contexts))
+        return false;
+    sp_tally_interception();
+    sp_idle_start(sp_host_release_idle);
+    return true;
+}
+
+HOOK(cuMemAlloc_v2)(CUdeviceptr *address, size_t size)
+{
+    SP_HOOK_BEGIN(REAL(cuMemAlloc_v2), address, size);
+    if (SP_CALLED_BY_UCX() || !sp_memory_may_pool(address, size)) {
+        CUresult result = REAL(cuMemAlloc_v2)(address, size);
+        return sp_hook_made_room(result) ? REAL(cuMemAlloc_v2)(address, size) : result;
+    }
+    void *block = NULL;
+    bool in_stream_order = sp_option_number(SP_OPTION_FREE) == SP_FREE_STREAM;
     streampool_status_t status =
-        address ? streampool_free_sync(sp_as_pointer(address)) : STREAMPOOL_ERROR_FOREIGN_POINTER;
-    *result = as_result(status);
-    return status != STREAMPOOL_ERROR_FOREIGN_POINTER;
+        (in_stream_order ? streampool_malloc : streampool_malloc_sync)(&block, size);
+    if (!status)
+        *address = (uintptr_t)block;
+    return sp_hook_result(status);
 }
 
-CUresult cuMemFree_v2(CUdeviceptr address)
+HOOK(cuMemGetInfo_v2)(size_t *free_bytes, size_t *total_bytes)
 {
-    SP_HOOK_NEEDS(driver);
-    CUresult result;
-    return free_if_ours(address, &result) ? result : driver->free(address);
+    SP_HOOK_BEGIN(REAL(cuMemGetInfo_v2), free_bytes, total_bytes);
+    CUresult result = REAL(cuMemGetInfo_v2)(free_bytes, total_bytes);
+    if (!result && free_bytes && !SP_LOAD(has_green_contexts))
+        *free_bytes = sp_reclaim_obtainable(*free_bytes);
+    return result;
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+/* ---- Freeing ---- */
+
+CUresult sp_memory_rehearse_free(void)
 {
-    SP_HOOK_NEEDS(driver);
-    CUresult result;
-    return free_if_ours(address, &result) ? result : driver->free_async(address, stream);
+    if (!sp_gate_sees_a_capture())
+        return CUDA_SUCCESS;
+    CUdeviceptr tiny = 0;
+    sp_scope_t scope = sp_context_relax();
+    CUresult result = REAL(cuMemAlloc_v2)(&tiny, 1);
+    sp_context_leave(scope);
+    if (result)
+        return CUDA_SUCCESS; /* the block is deferred, so its bytes are safe all the same */
+    if ((result = REAL(cuMemFree_v2)(tiny))) {
+        scope = sp_context_relax();
+        REAL(cuMemFree_v2)(tiny);
+        sp_context_leave(scope);
+    }
+    return result;
 }
 
-CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
+/* No address of ours may reach the driver's free, which would take a whole slab or region. */
+static bool is_foreign(streampool_status_t status, void *ptr)
 {
-    SP_HOOK_NEEDS(driver);
-    CUresult result;
-    return free_if_ours(address, &result) ? result : driver->free_async_ptsz(address, stream);
+    sp_extent_t extent;
+    return status == STREAMPOOL_ERROR_FOREIGN_POINTER && sp_host_describe(ptr, &extent) == status;
 }
 
-/* The driver's handle would open at the start of the slab, and the importer would not know. */
-CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+static bool is_block(void *ptr)
 {
-    SP_HOOK_NEEDS(driver);
-    if (streampool_query(sp_as_pointer(address), NULL, NULL) == STREAMPOOL_ERROR_FOREIGN_POINTER)
-        return driver->ipc_export(handle, address);
-    sp_log(SP_LOG_WARN, "pooled memory cannot be shared by CUDA IPC; run without the preload");
-    return CUDA_ERROR_NOT_SUPPORTED;
+    void *base = NULL;
+    return streampool_query(ptr, &base, NULL) == STREAMPOOL_SUCCESS && base == ptr;
 }
 
-CUresult cuCtxDestroy_v2(CUcontext context)
+HOOK(cuMemFree_v2)(CUdeviceptr address)
 {
-    SP_HOOK_NEEDS(driver);
-    sp_pool_forget_context(context);
-    return driver->context_destroy(context);
+    static streampool_status_t (*const ways[])(void *) = {
+        [SP_FREE_SYNC] = streampool_free_sync,
+        [SP_FREE_DEFERRED] = sp_free_deferred,
+        [SP_FREE_STREAM] = sp_free_after_both_streams,
+    };
+    SP_HOOK_BEGIN(REAL(cuMemFree_v2), address);
+    void *ptr = sp_as_pointer(address);
+    int mode = sp_option_number(SP_OPTION_FREE);
+    if (mode == SP_FREE_SYNC && sp_gate_sees_a_capture() && is_block(ptr)) {
+        CUresult result = sp_memory_rehearse_free();
+        if (result)
+            return result;
+    }
+    streampool_status_t status = ways[mode](ptr);
+    return !ptr || is_foreign(status, ptr) ? REAL(cuMemFree_v2)(address) : sp_hook_result(status);
 }
 
-CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
+/* A fence on the whole context covers the stream, and whatever else the driver would wait for. */
+static CUresult free_async(CUresult (*real)(CUdeviceptr, CUstream), CUdeviceptr address,
+                           CUstream stream)
 {
-    SP_HOOK_NEEDS(driver);
-    CUresult result = driver->enable_peer(peer, flags);
-    return result ? result : as_result(sp_reclaim_add_peer(peer));
+    void *ptr = sp_as_pointer(address);
+    if (sp_gate_sees_a_capture() && is_block(ptr) && sp_stream_is_capturing(stream))
+        return CUDA_ERROR_INVALID_VALUE; /* a graph can free only what a graph allocated */
+    streampool_status_t status = sp_free_deferred(ptr);
+    return !ptr || is_foreign(status, ptr) ? real(address, stream) : sp_hook_result(status);
+}
+
+HOOK(cuMemFreeAsync)(CUdeviceptr address, CUstream stream)
+{
+    SP_HOOK_BEGIN(REAL(cuMemFreeAsync), address, stream);
+    return free_async(REAL(cuMemFreeAsync), address, stream);
+}
+
+HOOK(cuMemFreeAsync_ptsz)(CUdeviceptr address, CUstream stream)
+{
+    SP_HOOK_BEGIN(REAL(cuMemFreeAsync_ptsz), address, stream);
+    return free_async(REAL(cuMemFreeAsync_ptsz), address, stream ? stream : CU_STREAM_PER_THREAD);
 }

@@ -119,6 +119,14 @@ sp_range_t *sp_heap_find(const sp_heap_t *heap, uint64_t size)
     return range;
 }
 
+uint64_t sp_heap_largest(const sp_heap_t *heap)
+{
+    if (!heap->used_words)
+        return 0;
+    unsigned word = sp_high_bit(heap->used_words);
+    return sp_range_size(heap->bins[word * 64 + sp_high_bit(heap->used_bins[word])]);
+}
+
 sp_range_t *sp_heap_next(const sp_heap_t *heap, const sp_range_t *range)
 {
     if (range && range->next)

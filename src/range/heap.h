@@ -43,6 +43,9 @@ void sp_heap_remove(sp_heap_t *heap, sp_range_t *range);
  */
 sp_range_t *sp_heap_find(const sp_heap_t *heap, uint64_t size);
 
+/* The size of a range that is within a bin of the largest, or 0. */
+uint64_t sp_heap_largest(const sp_heap_t *heap);
+
 /* Walks the free ranges from small to large, starting from NULL and ending in it. */
 sp_range_t *sp_heap_next(const sp_heap_t *heap, const sp_range_t *range);
 

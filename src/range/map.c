@@ -1,10 +1,12 @@
 #include "range/map.h"
 
+#include "base/fork.h"
 #include "base/meta.h"
 
 #define CELL_SIZE (UINT64_C(1) << SP_MAP_CELL_BITS)
 
 void *_Atomic sp_map_zones[SP_MAP_ZONES];
+static atomic_bool is_in_use;
 
 /* The table in `place`, made now if there is none. Owners of different slots may race to make it.
  */
@@ -25,6 +27,7 @@ bool sp_map_cover(uint64_t start, uint64_t end)
     uint64_t last = (end - 1) >> SP_MAP_ZONE_BITS;
     if (last >= SP_MAP_ZONES)
         return false;
+    is_in_use = true;
     for (uint64_t zone = start >> SP_MAP_ZONE_BITS; zone <= last; zone++)
         if (!table_in(&sp_map_zones[zone], SP_MAP_CELLS * sizeof(sp_map_cell_t)))
             return false;
@@ -82,3 +85,11 @@ sp_range_t *sp_map_find_below(uint64_t address, uint64_t lowest)
         address = first - 1;
     }
 }
+
+static void forget(void)
+{
+    for (size_t zone = 0; is_in_use && zone < SP_MAP_ZONES; zone++)
+        if (SP_LOAD(sp_map_zones[zone]))
+            SP_STORE(sp_map_zones[zone], NULL);
+}
+SP_IN_FORKED_CHILD(forget)

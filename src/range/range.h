@@ -33,7 +33,8 @@ struct sp_range {
     void *_Atomic holder;         /* not NULL exactly while it is live; publishes the record */
     union {
         sp_range_t *next; /* in its owner's list */
-        size_t holds;     /* for the layer above, while it is in no list */
+        size_t holds;     /* these two are for the layer above, while it is in no list */
+        _Atomic uint64_t label;
     };
     union {
         sp_range_t *prev; /* in a heap's bin */

@@ -1,5 +1,6 @@
 #include "range/stock.h"
 
+#include "base/fork.h"
 #include "base/meta.h"
 #include "base/spinlock.h"
 
@@ -40,3 +41,10 @@ void sp_stock_return_lot(sp_stock_t *stock)
     depot = lot;
     sp_spinlock_unlock(&depot_lock);
 }
+
+static void forget(void)
+{
+    depot = NULL;
+    sp_spinlock_unlock(&depot_lock);
+}
+SP_IN_FORKED_CHILD(forget)

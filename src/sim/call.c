@@ -18,6 +18,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
 static size_t waiters;
 static uint64_t resumes;
+static bool forked;
 static function_t functions[256];
 static _Atomic CUresult state = CUDA_ERROR_NOT_INITIALIZED;
 static _Thread_local size_t thread_calls;
@@ -95,15 +96,24 @@ static void shut_down(void)
     SP_STORE(state, CUDA_ERROR_DEINITIALIZED);
 }
 
+/* CUDA does not survive a fork. */
+static void refuse_in_child(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    forked = true;
+    SP_STORE(state, CUDA_ERROR_NOT_INITIALIZED);
+}
+
 CUresult cuInit(unsigned flags)
 {
     SIM_LOCK();
     CUresult result = flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
     if (result || is_injected(__func__, &result))
         return result;
-    if (SP_LOAD(state) == CUDA_ERROR_NOT_INITIALIZED) {
+    if (SP_LOAD(state) == CUDA_ERROR_NOT_INITIALIZED && !forked) {
         context_watch_exits();
         atexit(shut_down);
+        pthread_atfork(NULL, NULL, refuse_in_child);
         SP_STORE(state, CUDA_SUCCESS);
     }
     return SP_LOAD(state);

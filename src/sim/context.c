@@ -67,6 +67,7 @@ static void start(context_t *context, CUdevice device)
 {
     context->device = device;
     context->legacy = NULL;
+    context->fault = CUDA_SUCCESS;
     sp_list_init(&context->streams);
     SP_STORE(context->id, ++last_id);
 }
@@ -76,8 +77,10 @@ static CUresult stop(context_t *context)
     if (check(context))
         return CUDA_SUCCESS;
     SIM_TRY(queue_wait_context(context));
-    SP_LIST_EACH (link, &context->streams)
+    SP_LIST_EACH (link, &context->streams) {
+        capture_abandon(SP_LIST_ITEM(link, stream_t, in_context));
         sp_list_remove(link);
+    }
     memory_drop_context(context);
     event_drop_context(context);
     SP_STORE(context->id, 0);
@@ -120,6 +123,15 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     if (check(*context))
         start(*context, device);
     (*context)->retains++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)
+{
+    SIM_ENTER();
+    SIM_TRY(check_device(device));
+    *flags = 0;
+    *active = check(&primaries[device]) == CUDA_SUCCESS;
     return CUDA_SUCCESS;
 }
 
@@ -217,10 +229,19 @@ CUresult cuCtxGetDevice(CUdevice *device)
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetFlags(unsigned *flags)
+{
+    SIM_ENTER();
+    *flags = CU_CTX_SCHED_AUTO;
+    return check(top());
+}
+
 CUresult cuCtxSynchronize(void)
 {
     SIM_ENTER();
     SIM_TRY(check(top()));
+    SIM_TRY(top()->fault);
+    SIM_TRY(capture_check(top()));
     return queue_wait_context(top());
 }
 

@@ -57,20 +57,37 @@ CUresult cuEventRecord(CUevent event, CUstream handle)
     SIM_TRY(stream_find(handle, &stream));
     if (stream->context != event->context)
         return CUDA_ERROR_INVALID_HANDLE;
+    SIM_TRY(stream->context->fault);
+    SIM_TRY(capture_refuse(stream));
     SIM_TRY(queue_mark(stream));
     event->clock.count = 0;
     return vclock_join(&event->clock, &stream->clock);
 }
 
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
+{
+    SIM_ENTER();
+    if (context != event->context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    SIM_TRY(context->fault);
+    SIM_TRY(capture_check(context));
+    event->clock.count = 0;
+    return queue_gather(context, &event->clock);
+}
+
 CUresult cuEventQuery(CUevent event)
 {
     SIM_ENTER();
+    SIM_TRY(event->context->fault);
+    SIM_TRY(capture_check(NULL));
     return vclock_has_run(&event->clock) ? queue_wait(&event->clock) : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
     SIM_ENTER();
+    SIM_TRY(event->context->fault);
+    SIM_TRY(capture_check(NULL));
     return queue_wait(&event->clock);
 }
 
@@ -80,6 +97,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags)
     (void)flags;
     stream_t *stream = NULL;
     SIM_TRY(stream_find(handle, &stream));
+    SIM_TRY(capture_refuse(stream));
     SIM_TRY(vclock_join(&stream->clock, &event->clock));
     return queue_mark(stream);
 }

@@ -11,6 +11,7 @@
 CUresult cuMemAlloc(unsigned *address, unsigned size);
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags);
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream);
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 #pragma GCC visibility pop
 
 #include "base/compiler.h"
@@ -84,6 +85,7 @@ typedef struct CUctx_st {
     _Atomic unsigned long long id; /* 0 while it is destroyed */
     CUdevice device;
     bool primary;
+    CUresult fault;    /* sticky */
     unsigned retains;  /* of a primary context */
     sp_list_t streams; /* that exist, or have work which the host has not seen finish */
     stream_t *legacy;
@@ -107,7 +109,8 @@ struct stream {
     unsigned long long context_id;
     bool blocking; /* takes turns with the legacy stream */
     bool destroyed;
-    vclock_t clock; /* of its latest operation */
+    CUgraph capture; /* that its work goes into, or NULL */
+    vclock_t clock;  /* of its latest operation */
     uint64_t queued, run, observed;
     stream_t *next_of_thread;
     stream_t *next; /* clocks point to streams, so they are never freed */
@@ -124,6 +127,7 @@ typedef struct work {
     const void *source;
     size_t size;
     unsigned char byte;
+    bool to_device, from_device;
 } work_t;
 
 /* Gives the next operation its place in the stream's order. Follow with queue_submit(). */
@@ -137,6 +141,9 @@ CUresult queue_mark(stream_t *stream);
 CUresult queue_wait(const vclock_t *clock);
 CUresult queue_wait_context(context_t *context);
 
+/* Adds all the work of the context so far to the clock. */
+CUresult queue_gather(const context_t *context, vclock_t *clock);
+
 /* Lets all the work that tests hold back run. */
 void queue_open_all(void);
 
@@ -148,15 +155,35 @@ typedef struct access {
     bool writes;
 } access_t;
 
+typedef enum memory_kind {
+    MEMORY_DEVICE,
+    MEMORY_PINNED,
+    MEMORY_IMPORTED
+} memory_kind_t;
+
+/* Where an exported allocation's bytes are. This is what an IPC handle holds. */
+typedef struct origin {
+    char magic[8];
+    int pid, file;
+    uint64_t id, size;
+} origin_t;
+
 typedef struct allocation {
     sp_list_t link;
-    uint64_t start, size;
+    uint64_t start, size, id;
+    memory_kind_t kind;
+    unsigned flags; /* of pinned memory */
+    unsigned opens; /* of imported memory */
+    origin_t origin;
     context_t *context;
     access_t *accesses; /* that later ones may conflict with */
     size_t access_count;
 } allocation_t;
 
+CUresult memory_allocate(uint64_t size, memory_kind_t kind, allocation_t **allocation);
+CUresult memory_free(uint64_t address, memory_kind_t kind);
 allocation_t *memory_find(uint64_t address);
+allocation_t *memory_find_import(const origin_t *origin);
 void memory_drop_context(const context_t *context);
 
 /* ---- checker.c ---- */
@@ -166,6 +193,21 @@ void checker_object(const char *misuse);
 
 /* Checks and records an access by the stream's latest operation. */
 CUresult checker_access(stream_t *stream, uint64_t start, uint64_t size, bool writes);
+
+/* ---- transfer.c ---- */
+
+CUresult transfer(CUstream handle, work_t work);
+
+/* ---- capture.c ---- */
+
+/* Ruins the captures that forbid a call on a whole context or, with NULL, an unsafe call. */
+CUresult capture_check(const context_t *whole_context);
+
+/* The same for a call that this stream's capture cannot hold. */
+CUresult capture_refuse(const stream_t *stream);
+
+CUresult capture_add(CUgraph graph, work_t work);
+void capture_abandon(stream_t *stream);
 
 /* ---- event.c ---- */
 

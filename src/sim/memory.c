@@ -3,8 +3,8 @@
 
 #include <search.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define PAGE (2 * SP_MIB)
 
@@ -27,10 +27,20 @@ allocation_t *memory_find(uint64_t address)
     return found ? *found : NULL;
 }
 
-/* What an allocation takes from the device. */
-static uint64_t footprint(uint64_t size)
+allocation_t *memory_find_import(const origin_t *origin)
 {
-    return sp_align_up(size, size > SP_MIB ? PAGE : 512);
+    SP_LIST_EACH (link, &allocations) {
+        allocation_t *allocation = SP_LIST_ITEM(link, allocation_t, link);
+        if (allocation->origin.pid == origin->pid && allocation->origin.id == origin->id)
+            return allocation;
+    }
+    return NULL;
+}
+
+/* What an allocation takes from the device. */
+static uint64_t footprint(uint64_t size, memory_kind_t kind)
+{
+    return kind == MEMORY_DEVICE ? sp_align_up(size, size > SP_MIB ? PAGE : 512) : 0;
 }
 
 static uint64_t map_pages(uint64_t size)
@@ -51,19 +61,22 @@ static void release(allocation_t *allocation)
 {
     tdelete(allocation, &by_address, compare);
     sp_list_remove(&allocation->link);
-    used[allocation->context->device] -= footprint(allocation->size);
+    used[allocation->context->device] -= footprint(allocation->size, allocation->kind);
+    if (allocation->kind == MEMORY_DEVICE && allocation->origin.pid)
+        close(allocation->origin.file);
     munmap(sp_as_pointer(allocation->start), sp_align_up(allocation->size, PAGE));
     free(allocation->accesses);
     free(allocation);
 }
 
-static CUresult allocate(CUdeviceptr *address, size_t size)
+CUresult memory_allocate(uint64_t size, memory_kind_t kind, allocation_t **out)
 {
+    static uint64_t last_id;
     context_t *context = NULL;
     SIM_TRY(context_current(&context));
-    if (!address || !size)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (size > capacity || used[context->device] + footprint(size) > capacity)
+    SIM_TRY(context->fault);
+    SIM_TRY(capture_check(NULL));
+    if (size > SP_GIB * SP_KIB || used[context->device] + footprint(size, kind) > capacity)
         return CUDA_ERROR_OUT_OF_MEMORY;
     allocation_t *allocation = malloc(sizeof *allocation);
     uint64_t start = allocation ? map_pages(size) : 0;
@@ -71,14 +84,26 @@ static CUresult allocate(CUdeviceptr *address, size_t size)
         free(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *allocation = (allocation_t){.start = start, .size = size, .context = context};
+    *allocation = (allocation_t){
+        .start = start, .size = size, .id = ++last_id, .kind = kind, .context = context};
     sp_list_append(&allocations, &allocation->link);
-    used[context->device] += footprint(size);
+    used[context->device] += footprint(size, kind);
     if (!tsearch(allocation, &by_address, compare)) {
         release(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *address = start;
+    *out = allocation;
+    return CUDA_SUCCESS;
+}
+
+static CUresult allocate(CUdeviceptr *address, size_t size)
+{
+    context_t *context = NULL;
+    allocation_t *allocation = NULL;
+    SIM_TRY(context_current(&context));
+    SIM_TRY(address && size ? memory_allocate(size, MEMORY_DEVICE, &allocation)
+                            : CUDA_ERROR_INVALID_VALUE);
+    *address = allocation->start;
     return CUDA_SUCCESS;
 }
 
@@ -91,11 +116,13 @@ void memory_drop_context(const context_t *context)
     }
 }
 
-static CUresult wait_and_free(CUdeviceptr address)
+CUresult memory_free(uint64_t address, memory_kind_t kind)
 {
     allocation_t *allocation = memory_find(address);
-    if (!allocation || allocation->start != address)
+    if (!allocation || allocation->start != address || allocation->kind != kind)
         return address ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+    SIM_TRY(allocation->context->fault);
+    SIM_TRY(capture_check(NULL));
     SIM_TRY(queue_wait_context(allocation->context));
     if (memory_find(address) != allocation)
         return CUDA_ERROR_INVALID_VALUE;
@@ -126,14 +153,14 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 CUresult cuMemFree_v2(CUdeviceptr address)
 {
     SIM_ENTER();
-    return wait_and_free(address);
+    return memory_free(address, MEMORY_DEVICE);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 {
     SIM_ENTER();
     (void)stream;
-    return wait_and_free(address);
+    return memory_free(address, MEMORY_DEVICE);
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
@@ -159,26 +186,44 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
     return CUDA_SUCCESS;
 }
 
-CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                            unsigned element)
 {
     SIM_ENTER();
-    const allocation_t *allocation = memory_find(address);
-    if (!allocation || attribute != CU_POINTER_ATTRIBUTE_CONTEXT)
+    (void)element;
+    return allocate(address, (*pitch = sp_align_up(width, 512)) * height);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    SIM_ENTER();
+    (void)stream;
+    return allocate(address, size);
+}
+
+CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags)
+{
+    SIM_ENTER();
+    allocation_t *allocation = NULL;
+    if (!pointer || flags > 7)
         return CUDA_ERROR_INVALID_VALUE;
-    *(CUcontext *)value = allocation->context;
+    if (size)
+        SIM_TRY(memory_allocate(size, MEMORY_PINNED, &allocation));
+    if (allocation)
+        allocation->flags = flags;
+    *pointer = allocation ? sp_as_pointer(allocation->start) : NULL;
     return CUDA_SUCCESS;
 }
 
-/* As in the driver, the handle of an interior pointer is that of the whole allocation. */
-CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+CUresult cuMemAllocHost_v2(void **pointer, size_t size)
+{
+    return cuMemHostAlloc(pointer, size, 0);
+}
+
+CUresult cuMemFreeHost(void *pointer)
 {
     SIM_ENTER();
-    const allocation_t *allocation = memory_find(address);
-    if (!allocation)
-        return CUDA_ERROR_INVALID_VALUE;
-    memset(handle, 0, sizeof *handle);
-    memcpy(handle->reserved, &allocation->start, sizeof allocation->start);
-    return CUDA_SUCCESS;
+    return memory_free((uintptr_t)pointer, MEMORY_PINNED);
 }
 
 void sim_set_memory(size_t bytes)

@@ -138,14 +138,17 @@ CUresult queue_wait(const vclock_t *clock)
     return result;
 }
 
+CUresult queue_gather(const context_t *context, vclock_t *clock)
+{
+    SP_LIST_EACH (link, &context->streams)
+        SIM_TRY(vclock_join(clock, &SP_LIST_ITEM(link, stream_t, in_context)->clock));
+    return CUDA_SUCCESS;
+}
+
 CUresult queue_wait_context(context_t *context)
 {
     vclock_t all = {0};
-    CUresult result = CUDA_SUCCESS;
-    SP_LIST_EACH (link, &context->streams) {
-        if (!result)
-            result = vclock_join(&all, &SP_LIST_ITEM(link, stream_t, in_context)->clock);
-    }
+    CUresult result = queue_gather(context, &all);
     wait_and_clear(&all);
     return result;
 }

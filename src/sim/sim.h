@@ -22,6 +22,9 @@ void sim_block(CUstream stream);
 /* Queues the likeness of a kernel that writes these bytes. They are checked, but not changed. */
 void sim_touch(CUdeviceptr address, size_t size, CUstream stream);
 
+/* Gives the current context a sticky error, as a kernel that crashed would. */
+void sim_fault(CUresult error);
+
 /* Makes the next call of the function stop at its start until sim_resume(). */
 void sim_pause_in(const char *function);
 
@@ -34,7 +37,8 @@ size_t sim_waiters(void);
 /* The number of unordered or out-of-bounds accesses since the last call. Each is also printed. */
 size_t sim_violations(void);
 
-/* Calls so far of a function, named without its suffixes. Not cuCtxGetId or cuCtxGetCurrent. */
+/* Calls so far of a function, named without its suffixes. Not those that only read thread-local
+ * state. */
 size_t sim_calls(const char *function);
 
 /* Calls so far of any function by this thread. */

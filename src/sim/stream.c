@@ -33,6 +33,7 @@ static CUresult create(context_t *context, bool blocking, stream_t **out)
 /* Its work goes on. */
 static void destroy(stream_t *stream)
 {
+    capture_abandon(stream);
     stream->destroyed = true;
     if (stream->observed == stream->queued)
         sp_list_remove(&stream->in_context);
@@ -102,6 +103,7 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long *id)
     SIM_ENTER();
     stream_t *stream = NULL;
     SIM_TRY(stream_find(handle, &stream));
+    SIM_TRY(capture_refuse(stream));
     *id = stream->id;
     return CUDA_SUCCESS;
 }
@@ -128,6 +130,8 @@ CUresult cuStreamSynchronize(CUstream handle)
     SIM_ENTER();
     stream_t *stream = NULL;
     SIM_TRY(stream_find(handle, &stream));
+    SIM_TRY(stream->context->fault);
+    SIM_TRY(capture_refuse(stream));
     SIM_TRY(queue_mark(stream));
     return queue_wait(&stream->clock);
 }

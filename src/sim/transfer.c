@@ -1,52 +1,59 @@
 /* Fills and copies: the work that stands in for kernels. */
 #include "sim/internal.h"
 
-typedef enum direction {
-    TO_DEVICE = 1,
-    FROM_DEVICE = 2
-} direction_t;
+static CUresult check_accesses(stream_t *stream, work_t work)
+{
+    if (work.from_device)
+        SIM_TRY(checker_access(stream, (uintptr_t)work.source, work.size, false));
+    if (work.to_device)
+        SIM_TRY(checker_access(stream, (uintptr_t)work.destination, work.size, true));
+    return CUDA_SUCCESS;
+}
 
-/* As with pageable memory in the driver, a copy to or from the host has finished on return. */
-static CUresult transfer(CUstream handle, work_t work, unsigned directions)
+CUresult transfer(CUstream handle, work_t work)
 {
     stream_t *stream = NULL;
     SIM_TRY(stream_find(handle, &stream));
+    SIM_TRY(stream->context->fault);
+    if (stream->capture)
+        return capture_add(stream->capture, work);
     if (!work.size)
         return CUDA_SUCCESS;
     SIM_TRY(queue_advance(stream));
-    CUresult result = CUDA_SUCCESS;
-    if (directions & FROM_DEVICE)
-        result = checker_access(stream, (uintptr_t)work.source, work.size, false);
-    if (!result && (directions & TO_DEVICE))
-        result = checker_access(stream, (uintptr_t)work.destination, work.size, true);
+    CUresult result = check_accesses(stream, work);
     SIM_TRY(queue_submit(stream, result ? (work_t){0} : work));
-    bool on_host = work.source && directions != (TO_DEVICE | FROM_DEVICE);
-    return !result && on_host ? queue_wait(&stream->clock) : result;
+    /* As in the driver, a copy to or from pageable memory has finished on return. */
+    bool pageable = work.source && !(work.to_device && work.from_device);
+    return !result && pageable ? queue_wait(&stream->clock) : result;
+}
+
+static bool is_pinned(const void *pointer)
+{
+    return memory_find((uintptr_t)pointer) != NULL;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream)
 {
     SIM_ENTER();
-    return transfer(stream, (work_t){sp_as_pointer(to), NULL, size, byte}, TO_DEVICE);
+    return transfer(stream, (work_t){sp_as_pointer(to), NULL, size, byte, true, false});
 }
 
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
 {
     SIM_ENTER();
-    return transfer(stream, (work_t){sp_as_pointer(to), sp_as_pointer(from), size, 0},
-                    TO_DEVICE | FROM_DEVICE);
+    return transfer(stream, (work_t){sp_as_pointer(to), sp_as_pointer(from), size, 0, true, true});
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream)
 {
     SIM_ENTER();
-    return transfer(stream, (work_t){sp_as_pointer(to), from, size, 0}, TO_DEVICE);
+    return transfer(stream, (work_t){sp_as_pointer(to), from, size, 0, true, is_pinned(from)});
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream)
 {
     SIM_ENTER();
-    return transfer(stream, (work_t){to, sp_as_pointer(from), size, 0}, FROM_DEVICE);
+    return transfer(stream, (work_t){to, sp_as_pointer(from), size, 0, is_pinned(to), true});
 }
 
 CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char byte, size_t size)
@@ -56,12 +63,14 @@ CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char byte, size_t size)
 
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size)
 {
-    return cuMemcpyHtoDAsync_v2(to, from, size, CU_STREAM_LEGACY);
+    SIM_TRY(cuMemcpyHtoDAsync_v2(to, from, size, CU_STREAM_LEGACY));
+    return cuStreamSynchronize(CU_STREAM_LEGACY);
 }
 
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size)
 {
-    return cuMemcpyDtoHAsync_v2(to, from, size, CU_STREAM_LEGACY);
+    SIM_TRY(cuMemcpyDtoHAsync_v2(to, from, size, CU_STREAM_LEGACY));
+    return cuStreamSynchronize(CU_STREAM_LEGACY);
 }
 
 void sim_touch(CUdeviceptr address, size_t size, CUstream handle)
@@ -70,4 +79,12 @@ void sim_touch(CUdeviceptr address, size_t size, CUstream handle)
     stream_t *stream = NULL;
     if (!stream_find(handle, &stream) && !queue_mark(stream))
         checker_access(stream, address, size, true);
+}
+
+void sim_fault(CUresult error)
+{
+    SIM_LOCK();
+    context_t *context = NULL;
+    if (!context_current(&context))
+        context->fault = error;
 }

@@ -84,7 +84,7 @@ TEST(keeps_other_preloads)
         shell(
             0,
             "streampool run -- env LD_PRELOAD=libstreampool.so streampool run printenv LD_PRELOAD"),
-        "libstreampool.so:/");
+        "preload.so:libstreampool.so");
 }
 
 TEST(the_simulator_is_chosen_explicitly_and_labelled)

@@ -162,7 +162,6 @@ int main(void)
         DEVICE_TEST(a_reset_context_keeps_its_handle_and_changes_its_id),
         DEVICE_TEST(a_pointer_tells_its_context_until_that_is_destroyed),
         DEVICE_TEST(the_resolver_answers_with_the_exported_functions),
-        DEVICE_TEST(the_resolver_answers_with_the_exported_functions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

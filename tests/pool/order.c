@@ -93,7 +93,7 @@ TEST(the_checker_catches_a_pool_that_does_not_wait_for_its_fence)
 TEST(the_checker_catches_a_pool_that_reclaims_without_waiting)
 {
     NEEDS_SIMULATOR();
-    assert_caught_without("cuCtxSynchronize", "2MiB", KEPT);
+    assert_caught_without("cuCtxRecordEvent", "2MiB", KEPT);
 }
 
 /* ---- Hand-overs ---- */

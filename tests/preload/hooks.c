@@ -79,92 +79,12 @@ TEST(only_exact_functions_are_swapped)
     assert_ptr_not_equal(legacy, ptsz);
 }
 
-TEST(errors_are_the_drivers)
-{
-    CUdeviceptr block = 0;
-    assert_int_equal(cuMemAlloc(&block, 0), CUDA_ERROR_INVALID_VALUE);
-    assert_int_equal(cuMemAlloc(NULL, 1), CUDA_ERROR_INVALID_VALUE);
-    assert_int_equal(cuMemAlloc(&block, SIZE_MAX), CUDA_ERROR_OUT_OF_MEMORY);
-    assert_int_equal(cuMemAlloc(&block, 1024 * GIB), CUDA_ERROR_OUT_OF_MEMORY);
-    assert_ok(cuMemFree(0));
-    assert_ok(cuCtxPopCurrent(NULL));
-    assert_int_equal(cuMemAlloc(&block, 1), CUDA_ERROR_INVALID_CONTEXT);
-}
-
-TEST(no_free_takes_the_slab_from_under_other_blocks)
-{
-    CUdeviceptr first = 0;
-    CUdeviceptr second = 0;
-    assert_ok(cuMemAlloc(&first, MIB));
-    assert_ok(cuMemAlloc(&second, MIB));
-    fill(sp_as_pointer(second), MIB, 9, NULL);
-    assert_int_equal(cuMemFree(first + 512), CUDA_ERROR_INVALID_VALUE);
-    assert_ok(cuMemFreeAsync(first, NULL));
-    assert_int_equal(cuMemFree(first), CUDA_ERROR_INVALID_VALUE);
-    assert_true(holds(sp_as_pointer(second), MIB, 9));
-}
-
-TEST(foreign_memory_goes_to_the_driver)
-{
-    CUdeviceptr managed = 0;
-    assert_ok(cuMemAllocManaged(&managed, MIB, CU_MEM_ATTACH_GLOBAL));
-    assert_false(is_pooled(managed));
-    assert_ok(cuMemFree(managed));
-    assert_int_equal(cuMemFree(managed), CUDA_ERROR_INVALID_VALUE);
-}
-
-TEST(a_free_waits_for_every_stream)
-{
-    CUstream stream = create_stream();
-    CUdeviceptr block = 0;
-    CUdeviceptr again = 0;
-    assert_ok(cuMemAlloc(&block, MIB));
-    slow_kernel(stream);
-    fill(sp_as_pointer(block), MIB, 1, stream);
-    assert_ok(cuMemFree(block));
-    assert_ok(cuMemAlloc(&again, MIB));
-    assert_int_equal(again, block);
-    fill(sp_as_pointer(again), MIB, 2, create_stream());
-    assert_true(holds(sp_as_pointer(again), MIB, 2));
-}
-
-TEST(a_free_waits_for_contexts_with_peer_access)
-{
-    NEEDS_SIMULATOR();
-    CUdeviceptr block = 0;
-    assert_ok(cuMemAlloc(&block, MIB));
-    CUcontext peer = create_context(1);
-    assert_ok(cuCtxEnablePeerAccess(test_context, 0));
-    CUstream stream = create_stream();
-    slow_kernel(stream);
-    assert_ok(cuCtxSetCurrent(test_context));
-    assert_ok(cuMemFree(block));
-    assert_ok(cuStreamQuery(stream));
-
-    assert_ok(cuCtxDestroy(peer));
-    assert_pools((void *)cuMemAlloc);
-}
-
-TEST(ipc_is_refused_rather_than_wrong)
-{
-    CUdeviceptr block = 0;
-    CUipcMemHandle handle;
-    assert_ok(cuMemAlloc(&block, MIB));
-    assert_int_equal(cuIpcGetMemHandle(&handle, block), CUDA_ERROR_NOT_SUPPORTED);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(every_road_to_the_allocator_leads_to_the_pool),
         DEVICE_TEST(the_resolver_is_hooked_in_both_abis_even_through_itself),
         DEVICE_TEST(only_exact_functions_are_swapped),
-        DEVICE_TEST(errors_are_the_drivers),
-        DEVICE_TEST(no_free_takes_the_slab_from_under_other_blocks),
-        DEVICE_TEST(foreign_memory_goes_to_the_driver),
-        DEVICE_TEST(a_free_waits_for_every_stream),
-        DEVICE_TEST(a_free_waits_for_contexts_with_peer_access),
-        DEVICE_TEST(ipc_is_refused_rather_than_wrong),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,6 +12,7 @@
 #pragma weak sim_block
 #pragma weak sim_pause_in
 #pragma weak sim_touch
+#pragma weak sim_fault
 #pragma weak sim_resume
 #pragma weak sim_waiters
 #pragma weak sim_violations

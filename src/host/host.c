@@ -1,0 +1,288 @@
+/* Allocating and freeing pinned blocks. */
+#include "host/host.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/meta.h"
+#include "base/option.h"
+#include "host/state.h"
+#include "pool/entry.h"
+#include "pool/gate.h"
+#include "pool/pool.h"
+#include "pool/wait.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <string.h>
+
+#define ALL_FLAGS                                                                                  \
+    (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
+
+static void lock(void)
+{
+    pthread_mutex_lock(&sp_host.lock);
+    sp_host_forget_dead();
+}
+
+static streampool_status_t unlock(streampool_status_t status)
+{
+    pthread_mutex_unlock(&sp_host.lock);
+    return status;
+}
+
+/* ---- Blocks whose free is still queued ---- */
+
+/* Any context can reach pinned memory. One with no memory of ours is taken to have no work. */
+static CUresult wait_for_device(sp_pool_t *owner)
+{
+    CUresult result = sp_wait_for_context(owner);
+    for (sp_pool_t *pool = sp_pool_newest(); pool && !result; pool = pool->next)
+        if (pool != owner && sp_pool_has_slabs(pool) && sp_pool_is_alive(pool))
+            result = sp_wait_for_context(pool);
+    return result;
+}
+
+static void make_pending(sp_host_block_t *block)
+{
+    sp_list_append(&sp_host.pending, &block->in_pending);
+    sp_host.stats.pending_bytes += block->span.size;
+}
+
+/* Whether the work before the block's free has finished. Call it with the lock dropped. */
+static bool has_finished(const sp_host_block_t *block, sp_pool_t *owner, bool wait)
+{
+    if (!block->event)
+        return wait && wait_for_device(owner) == CUDA_SUCCESS;
+    if (!sp_pool_is_alive(block->event_pool))
+        return true;
+    sp_scope_t scope = sp_context_relax();
+    bool finished = (wait ? sp_cuda.event_sync : sp_cuda.event_query)(block->event) == CUDA_SUCCESS;
+    if (finished)
+        sp_cuda.event_destroy(block->event);
+    sp_context_leave(scope);
+    return finished;
+}
+
+/* Looks at up to `count` pending blocks, in rotation. */
+static void collect(size_t count, bool wait)
+{
+    for (; count > 0 && !sp_list_is_empty(&sp_host.pending); count--) {
+        sp_host_block_t *block = SP_LIST_ITEM(sp_host.pending.next, sp_host_block_t, in_pending);
+        sp_pool_t *owner = block->region->arena->pool;
+        sp_list_remove(&block->in_pending);
+        sp_host.stats.pending_bytes -= block->span.size;
+        pthread_mutex_unlock(&sp_host.lock);
+        bool finished = has_finished(block, owner, wait);
+        pthread_mutex_lock(&sp_host.lock);
+        if (finished)
+            sp_host_recycle(block);
+        else
+            make_pending(block);
+    }
+}
+
+static void collect_all(bool wait)
+{
+    size_t count = 0;
+    SP_LIST_EACH (link, &sp_host.pending)
+        count++;
+    collect(count, wait);
+}
+
+/* ---- Allocating ---- */
+
+static streampool_status_t try_allocate(sp_host_arena_t *arena, sp_host_block_t *block)
+{
+    uint64_t offset = 0;
+    sp_region_t *region = sp_layout_place(arena, block->span.size, &offset);
+    if (!region)
+        return SP_FAIL_HOST_MEMORY();
+    region->blocks++;
+    region->used = true;
+    streampool_status_t status = sp_host_pin(region);
+    block->region = region;
+    block->span.start = region->pinned.start + offset;
+    if (!status && !tsearch(block, &sp_host.live_blocks, sp_span_compare))
+        status = SP_FAIL_HOST_MEMORY();
+    if (status) {
+        sp_layout_vacate(region, offset);
+        region->blocks--;
+    }
+    return status;
+}
+
+/* At the cap, first waits for pending blocks and then unpins what is empty. */
+static streampool_status_t allocate(sp_host_arena_t *arena, sp_host_block_t *block)
+{
+    collect(2, false); /* more than one, to outpace the frees */
+    streampool_status_t status = try_allocate(arena, block);
+    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY) {
+        collect_all(true);
+        status = try_allocate(arena, block);
+    }
+    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && !(status = sp_host_unpin_empty(false)))
+        status = try_allocate(arena, block);
+    return status;
+}
+
+streampool_status_t streampool_host_malloc(void **ptr, size_t size, unsigned flags)
+{
+    if (flags & ~(unsigned)ALL_FLAGS)
+        return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT, "%#x are not flags of cudaHostAlloc",
+                       flags);
+    if (!sp_request_is_valid(ptr, size))
+        return sp_request_refuse(ptr, size);
+    sp_pool_t *pool = NULL;
+    streampool_status_t status = sp_pool_current(&pool);
+    sp_host_block_t *block = status ? NULL : sp_meta_alloc(sizeof *block);
+    if (!block)
+        return status ? status : SP_FAIL_HOST_MEMORY();
+    *block = (sp_host_block_t){.span.size = size, .id = sp_block_new_id(), .live = true};
+    sp_list_init(&block->in_pending);
+
+    lock();
+    sp_host_arena_t *arena = sp_host_arena(pool, flags);
+    if (size > sp_host_capacity())
+        status = STREAMPOOL_ERROR_OUT_OF_MEMORY; /* at once, disturbing no one */
+    else
+        status = arena ? allocate(arena, block) : SP_FAIL_HOST_MEMORY();
+    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY)
+        sp_error_set(0, "no room to pin %s: %s are live, and pinned_max_size is %s", SP_SIZE(size),
+                     SP_SIZE(sp_host.stats.live_bytes), SP_SIZE(sp_host_capacity()));
+    if (status) {
+        sp_meta_free(block);
+        return unlock(status);
+    }
+    sp_list_append(&sp_host.blocks, &block->in_all);
+    sp_host.stats.live_bytes += size;
+    sp_host.stats.allocations++;
+    *ptr = sp_as_pointer(block->span.start);
+    return unlock(status);
+}
+
+/* ---- Freeing ---- */
+
+static streampool_status_t find(const void *ptr, sp_host_block_t **block)
+{
+    if ((*block = sp_span_find(&sp_host.live_blocks, (uintptr_t)ptr)))
+        return STREAMPOOL_SUCCESS;
+    if (sp_span_find(&sp_host.pinned_regions, (uintptr_t)ptr))
+        return SP_FAIL(STREAMPOOL_ERROR_ALREADY_FREED, "%p is in memory that is already free", ptr);
+    return SP_FAIL(STREAMPOOL_ERROR_FOREIGN_POINTER, "%p is not in the pinned pool's memory", ptr);
+}
+
+streampool_status_t sp_host_describe(const void *ptr, sp_extent_t *extent)
+{
+    sp_host_block_t *block = NULL;
+    lock();
+    streampool_status_t status = find(ptr, &block);
+    if (!status)
+        *extent = (sp_extent_t){block->span.start, block->span.size, block->id};
+    return unlock(status);
+}
+
+static streampool_status_t fence(sp_host_block_t *block, CUstream stream)
+{
+    if (sp_stream_is_capturing(stream))
+        return SP_FAIL(STREAMPOOL_ERROR_CAPTURE, "pinned memory cannot be freed in a graph");
+    streampool_status_t status = sp_pool_of_stream(stream, &block->event_pool);
+    if (status)
+        return status;
+    sp_scope_t scope;
+    CUevent event = NULL;
+    CUresult result = sp_pool_enter(block->event_pool, &scope);
+    if (!result && !(result = sp_cuda.event_create(&event, block->event_pool->event_flags)) &&
+        (result = sp_cuda.event_record(event, stream)))
+        sp_cuda.event_destroy(event);
+    sp_context_leave(scope);
+    block->event = result ? NULL : event;
+    return sp_driver_status(result, "cuEventRecord");
+}
+
+/* Frees after the stream, or after waiting for the device if that is NULL. */
+static streampool_status_t release(void *ptr, CUstream stream)
+{
+    sp_host_block_t *block = NULL;
+    lock();
+    streampool_status_t status = find(ptr, &block);
+    if (!status && block->span.start != (uintptr_t)ptr)
+        status =
+            SP_FAIL(STREAMPOOL_ERROR_INTERIOR_POINTER, "%p is not the start of its block", ptr);
+    if (!status && !block->live)
+        status = SP_FAIL(STREAMPOOL_ERROR_ALREADY_FREED, "%p was freed by another thread", ptr);
+    if (status)
+        return unlock(status);
+    block->live = false;
+    sp_pool_t *owner = block->region->arena->pool;
+    pthread_mutex_unlock(&sp_host.lock);
+
+    CUresult waited = stream ? SP_GATE_CLOSED : wait_for_device(owner);
+    if (stream)
+        status = fence(block, stream);
+    else if (waited != SP_GATE_CLOSED)
+        status = sp_driver_status(waited, "waiting for the device");
+
+    pthread_mutex_lock(&sp_host.lock);
+    if ((block->live = status != STREAMPOOL_SUCCESS))
+        return unlock(streampool_last_cuda_error() == CUDA_ERROR_DEINITIALIZED ? 0 : status);
+    tdelete(block, &sp_host.live_blocks, sp_span_compare);
+    sp_host.stats.live_bytes -= block->span.size;
+    if (waited)
+        make_pending(block);
+    else
+        sp_host_recycle(block);
+    return unlock(status);
+}
+
+streampool_status_t streampool_host_free_async(void *ptr, CUstream stream)
+{
+    return ptr ? release(ptr, sp_or_legacy(stream)) : STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t streampool_host_free_async_ptsz(void *ptr, CUstream stream)
+{
+    return streampool_host_free_async(ptr, sp_or_per_thread(stream));
+}
+
+streampool_status_t streampool_host_free_sync(void *ptr)
+{
+    return ptr ? release(ptr, NULL) : STREAMPOOL_SUCCESS;
+}
+
+/* ---- The pool as a whole ---- */
+
+streampool_status_t streampool_host_trim(void)
+{
+    lock();
+    collect_all(true);
+    return unlock(sp_host_unpin_empty(false));
+}
+
+void sp_host_release_idle(void)
+{
+    if (sp_gate_is_closed())
+        return;
+    lock();
+    collect_all(false);
+    unlock(sp_host_unpin_empty(true));
+}
+
+streampool_status_t streampool_host_get_stats(streampool_host_stats_t *stats, size_t size)
+{
+    if (!stats)
+        return SP_FAIL_NULL("stats");
+    memset(stats, 0, size);
+    pthread_mutex_lock(&sp_host.lock);
+    memcpy(stats, &sp_host.stats, sp_min(size, sizeof *stats));
+    return unlock(STREAMPOOL_SUCCESS);
+}
+
+__attribute__((destructor)) static void print_summary(void)
+{
+    streampool_host_stats_t stats = {0};
+    streampool_host_get_stats(&stats, sizeof stats);
+    if (stats.allocations && sp_option_is_on(SP_OPTION_STATS))
+        sp_print("pinned host memory\n  allocations   %" PRIu64 ", which pinned %" PRIu64
+                 " times\n  peak          %s pinned",
+                 stats.allocations, stats.pins, SP_SIZE(stats.peak_pinned_bytes));
+}

@@ -1,0 +1,15 @@
+/* What the preload needs of the pinned pool, beside its public calls. */
+#ifndef SP_HOST_HOST_H
+#define SP_HOST_HOST_H
+
+#include "pool/block.h"
+
+STREAMPOOL_API streampool_status_t streampool_host_free_async_ptsz(void *ptr, CUstream stream);
+
+/* Describes the live pinned block that contains `ptr`. */
+SP_PRIVATE_API streampool_status_t sp_host_describe(const void *ptr, sp_extent_t *extent);
+
+/* Unpins what has not been used since the last call. */
+SP_PRIVATE_API void sp_host_release_idle(void);
+
+#endif

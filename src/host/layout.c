@@ -1,0 +1,146 @@
+#include "host/layout.h"
+
+#include "base/meta.h"
+#include "config.h"
+
+#include <search.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+int sp_span_compare(const void *a, const void *b)
+{
+    const sp_span_t *left = a;
+    const sp_span_t *right = b;
+    return (left->start >= right->start + right->size) - (right->start >= left->start + left->size);
+}
+
+void *sp_span_find(void *const *tree, uint64_t address)
+{
+    void **node =
+        address < UINT64_MAX ? tfind(&(sp_span_t){address, 1}, tree, sp_span_compare) : NULL;
+    return node ? *node : NULL;
+}
+
+static sp_region_t *add_region(sp_host_arena_t *arena, sp_span_t stand_in)
+{
+    sp_region_t *region = sp_meta_alloc(sizeof *region);
+    if (region) {
+        *region = (sp_region_t){.pinned.size = stand_in.size, .arena = arena, .stand_in = stand_in};
+        sp_list_append(&arena->regions, &region->link);
+    }
+    return region;
+}
+
+#ifdef HAVE_JEMALLOC
+
+#include <jemalloc/jemalloc.h>
+
+/* Small blocks share regions of this size. */
+#define REGION_STEP (2 * SP_MIB)
+
+static void *stand_ins;  /* a tree of the regions' */
+static sp_span_t newest; /* what the hook last gave out; it may not call back into jemalloc */
+
+static void *extent_alloc(extent_hooks_t *hooks, void *wanted, size_t size, size_t alignment,
+                          bool *zero, bool *commit, unsigned index)
+{
+    (void)hooks, (void)index;
+    if (wanted || newest.size || alignment >= REGION_STEP) /* the last is jemalloc's own metadata */
+        return NULL;
+    void *start = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    newest = (sp_span_t){(uintptr_t)start, size};
+    *zero = *commit = true;
+    return start;
+}
+
+/* Hooks return true to refuse. */
+static bool extent_split(extent_hooks_t *hooks, void *start, size_t size, size_t left, size_t right,
+                         bool committed, unsigned index)
+{
+    (void)hooks, (void)start, (void)size, (void)left, (void)right, (void)committed, (void)index;
+    return false;
+}
+
+static bool extent_merge(extent_hooks_t *hooks, void *left, size_t left_size, void *right,
+                         size_t right_size, bool committed, unsigned index)
+{
+    (void)hooks, (void)left_size, (void)right_size, (void)committed, (void)index;
+    bool is_new = (uintptr_t)left - newest.start < newest.size;
+    if (is_new != ((uintptr_t)right - newest.start < newest.size))
+        return true;
+    return sp_span_find(&stand_ins, (uintptr_t)left) != sp_span_find(&stand_ins, (uintptr_t)right);
+}
+
+/* With no hooks to free, decommit or purge, jemalloc does none of that. */
+static extent_hooks_t hooks = {.alloc = extent_alloc, .split = extent_split, .merge = extent_merge};
+
+static int configure(unsigned index, const char *setting, void *value, size_t size)
+{
+    char name[64];
+    snprintf(name, sizeof name, "arena.%u.%s", index, setting);
+    return spje_mallctl(name, NULL, NULL, value, size);
+}
+
+/* The hooks come second, so that the arena's own metadata is in real memory. */
+bool sp_layout_init(sp_host_arena_t *arena)
+{
+    size_t size = sizeof arena->index;
+    return spje_mallctl("arenas.create", &arena->index, &size, NULL, 0) == 0 &&
+           configure(arena->index, "dirty_decay_ms", &(ssize_t){-1}, sizeof(ssize_t)) == 0 &&
+           configure(arena->index, "retain_grow_limit", &(size_t){REGION_STEP}, sizeof(size_t)) ==
+               0 &&
+           configure(arena->index, "extent_hooks", &(extent_hooks_t *){&hooks}, sizeof(void *)) ==
+               0;
+}
+
+static sp_region_t *region_around(uint64_t address)
+{
+    sp_span_t *span = sp_span_find(&stand_ins, address);
+    return span ? SP_LIST_ITEM(span, sp_region_t, stand_in) : NULL;
+}
+
+sp_region_t *sp_layout_place(sp_host_arena_t *arena, uint64_t size, uint64_t *offset)
+{
+    int flags = MALLOCX_ARENA(arena->index) | MALLOCX_TCACHE_NONE | MALLOCX_ALIGN(SP_GRAIN);
+    uint64_t address = (uintptr_t)spje_mallocx(size, flags);
+    sp_region_t *region = newest.size ? add_region(arena, newest) : NULL;
+    if (region)
+        tsearch(&region->stand_in, &stand_ins, sp_span_compare);
+    newest = (sp_span_t){0};
+    if (!(region = region_around(address)))
+        return NULL; /* for want of host memory; any stand-in stays taken, which costs nothing */
+    *offset = address - region->stand_in.start;
+    return region;
+}
+
+void sp_layout_vacate(sp_region_t *region, uint64_t offset)
+{
+    spje_dallocx(sp_as_pointer(region->stand_in.start + offset), MALLOCX_TCACHE_NONE);
+}
+
+#else /* Without jemalloc, each block has a region of its own, reused for its size alone. */
+
+bool sp_layout_init(sp_host_arena_t *arena)
+{
+    return arena != NULL;
+}
+
+sp_region_t *sp_layout_place(sp_host_arena_t *arena, uint64_t size, uint64_t *offset)
+{
+    *offset = 0;
+    size = sp_align_up(size, sp_max(SP_GRAIN, (UINT64_C(1) << sp_high_bit(size)) / 4));
+    SP_LIST_EACH (link, &arena->regions) {
+        if (!sp_region_at(link)->blocks && sp_region_at(link)->pinned.size == size)
+            return sp_region_at(link);
+    }
+    return add_region(arena, (sp_span_t){.size = size});
+}
+
+void sp_layout_vacate(sp_region_t *region, uint64_t offset)
+{
+    (void)region, (void)offset;
+}
+
+#endif

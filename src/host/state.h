@@ -1,0 +1,54 @@
+/* The pinned pool's state, and the pinning of its regions. All of it needs sp_host.lock. */
+#ifndef SP_HOST_STATE_H
+#define SP_HOST_STATE_H
+
+#include "host/layout.h"
+
+typedef struct sp_host_block {
+    sp_span_t span; /* the size is as requested */
+    sp_list_t in_all;
+    sp_list_t in_pending;
+    sp_region_t *region;
+    uint64_t id;
+    bool live;
+    CUevent event;         /* while pending; NULL if it waits for the whole device */
+    sp_pool_t *event_pool; /* for the event's context */
+} sp_host_block_t;
+
+typedef struct sp_host {
+    pthread_mutex_t lock;   /* ranks above the pools' */
+    pthread_cond_t changed; /* a region has stopped changing */
+    sp_host_arena_t *arenas;
+    void *pinned_regions; /* tsearch() trees */
+    void *live_blocks;
+    sp_list_t blocks;
+    sp_list_t pending; /* oldest first */
+    streampool_host_stats_t stats;
+} sp_host_t;
+
+extern sp_host_t sp_host __attribute__((visibility("hidden")));
+
+/* The pinned_max_size option. */
+uint64_t sp_host_capacity(void);
+
+/* The arena for a context and flags, or NULL if host memory ran out. */
+sp_host_arena_t *sp_host_arena(sp_pool_t *pool, unsigned flags);
+
+/* Ends a block that is in no tree, and whose bytes may be reused. */
+void sp_host_recycle(sp_host_block_t *block);
+
+/* Forgets the memory of contexts that are gone. */
+void sp_host_forget_dead(void);
+
+/* ---- These drop the lock around their driver calls. ---- */
+
+/*
+ * Makes sure that a region which the caller counts a block in is pinned. Its context is current.
+ * STREAMPOOL_ERROR_OUT_OF_MEMORY comes with no message, since it may not be final.
+ */
+streampool_status_t sp_host_pin(sp_region_t *region);
+
+/* Unpins the regions that hold no block; with `idle_only`, those not used since the last time. */
+streampool_status_t sp_host_unpin_empty(bool idle_only);
+
+#endif

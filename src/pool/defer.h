@@ -1,0 +1,19 @@
+/* Frees that follow a whole context, for blocks that any stream may have used. */
+#ifndef SP_POOL_DEFER_H
+#define SP_POOL_DEFER_H
+
+#include "pool/block.h"
+
+/* Frees behind a later fence on the whole context. */
+streampool_status_t sp_defer_block(sp_claim_t claim);
+
+/* Waits for the context and frees. During a capture it defers instead. */
+streampool_status_t sp_defer_or_wait(sp_claim_t claim);
+
+/* Fences what has been deferred so far, unless a capture is running. Call it with no lock held. */
+void sp_defer_flush(sp_pool_t *pool);
+
+/* cudaFree in the deferred mode. It waits after all if a fence could not cover every user. */
+SP_PRIVATE_API streampool_status_t sp_free_deferred(void *ptr);
+
+#endif

@@ -1,0 +1,12 @@
+/* A way of freeing that only the preload needs. */
+#ifndef SP_POOL_FREE_H
+#define SP_POOL_FREE_H
+
+#include "base/compiler.h"
+
+#include <streampool/status.h>
+
+/* cudaFree in the stream mode: after the allocating stream and this thread's default stream. */
+SP_PRIVATE_API streampool_status_t sp_free_after_both_streams(void *ptr);
+
+#endif

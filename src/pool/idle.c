@@ -1,0 +1,110 @@
+#include "pool/idle.h"
+
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/option.h"
+#include "pool/gate.h"
+#include "pool/pool.h"
+#include "pool/reclaim.h"
+#include "pool/slab.h"
+#include "pool/stats.h"
+#include "pool/wait.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+
+static pthread_mutex_t at_work = PTHREAD_MUTEX_INITIALIZER;
+static bool stopped; /* guarded by `at_work` */
+static atomic_bool started;
+
+static bool has_idle_slab(sp_pool_t *pool)
+{
+    SP_LIST_EACH (link, &pool->slabs) {
+        const sp_slab_t *slab = sp_slab_at(link);
+        if (!slab->initial && sp_heap_has_chain(&pool->reserve, slab->first))
+            return true;
+    }
+    return false;
+}
+
+/* A pool that saw no call gives back all it can; a busy one, what its reserve never fell below. */
+static bool plan(sp_pool_t *pool, sp_trim_t *trim)
+{
+    sp_pool_lock(pool);
+    streampool_stats_t stats = sp_stats_collect(pool);
+    bool quiet = stats.allocations + stats.frees == pool->calls_seen;
+    bool scattered = pool->cached_in_arenas || stats.pending_bytes > pool->held_by_graphs;
+    uint64_t surplus =
+        quiet ? stats.reserved_bytes : sp_min(pool->fewest_in_reserve, pool->reserve.bytes);
+    *trim = (sp_trim_t){.keep = stats.reserved_bytes - surplus, .sweep = quiet && scattered};
+    bool worthwhile = trim->sweep || (surplus && has_idle_slab(pool));
+    pool->calls_seen = stats.allocations + stats.frees;
+    pool->fewest_in_reserve = pool->reserve.bytes;
+    sp_pool_unlock(pool);
+    /* Returning a slab waits for the device. A driver that cannot tell us gets only quiet pools. */
+    return worthwhile && (sp_cuda.context_record ? sp_wait_would_be_short(pool) : quiet);
+}
+
+static void *watch(void *then)
+{
+    for (int period; (period = sp_option_number(SP_OPTION_IDLE_TIME));) {
+        poll(NULL, 0, period);
+        pthread_mutex_lock(&at_work);
+        for (sp_pool_t *pool = sp_pool_newest(); pool && !stopped; pool = pool->next) {
+            sp_trim_t trim;
+            if (!SP_LOAD(pool->dead) && !sp_gate_is_closed() && plan(pool, &trim))
+                sp_reclaim_trim(pool, trim);
+        }
+        if (!stopped)
+            ((void (*)(void))then)();
+        pthread_mutex_unlock(&at_work);
+    }
+    started = false;
+    return NULL;
+}
+
+/* Registered after the driver's own handler, so it runs first. */
+static void stop(void)
+{
+    sp_idle_pause();
+    stopped = true;
+    sp_idle_resume();
+}
+
+void sp_idle_start(void (*then)(void))
+{
+    if (SP_LIKELY(SP_LOAD(started)) || !sp_option_number(SP_OPTION_IDLE_TIME) ||
+        atomic_exchange(&started, true))
+        return;
+    /* The thread inherits our mask, and must get none of the program's signals. */
+    sigset_t all;
+    sigset_t original;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &original);
+    pthread_t thread;
+    if (atexit(stop) == 0 && pthread_create(&thread, NULL, watch, (void *)then) == 0) {
+        pthread_setname_np(thread, "streampool");
+        pthread_detach(thread);
+    } else {
+        sp_log(SP_LOG_WARN, "cannot start a thread, so idle memory will not be given back");
+    }
+    pthread_sigmask(SIG_SETMASK, &original, NULL);
+}
+
+void sp_idle_pause(void)
+{
+    pthread_mutex_lock(&at_work);
+}
+
+void sp_idle_resume(void)
+{
+    pthread_mutex_unlock(&at_work);
+}
+
+static void forget(void)
+{
+    at_work = SP_FRESH_MUTEX;
+    started = false;
+}
+SP_IN_FORKED_CHILD(forget)

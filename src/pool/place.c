@@ -1,0 +1,43 @@
+#include "pool/place.h"
+
+#include "base/error.h"
+#include "pool/pool.h"
+#include "pool/use.h"
+
+static streampool_status_t place(sp_claim_t claim, sp_arena_t *arena)
+{
+    bool shared = claim.block->note != NULL;
+    streampool_status_t status = shared ? sp_use_add(claim.block, arena) : STREAMPOOL_SUCCESS;
+    if (status)
+        return status;
+    sp_arena_begin_visit(arena);
+    if (shared)
+        sp_arena_count_free(arena, claim.origin, claim.block);
+    else
+        sp_place_locked(claim, arena);
+    sp_arena_end_visit(arena);
+
+    if (shared)
+        sp_use_dispatch(arena->pool, claim.block);
+    else if (arena->closed)
+        sp_fence_drain_closed(arena);
+    return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t sp_place_unfenced(sp_claim_t claim, sp_arena_t *arena)
+{
+    sp_pool_lock(arena->pool);
+    streampool_status_t status = place(claim, arena);
+    sp_pool_unlock(arena->pool);
+    return status;
+}
+
+streampool_status_t sp_place_recover(sp_claim_t claim, streampool_status_t status)
+{
+    if (SP_LOAD(claim.origin->pool->dead))
+        return SP_FAIL(STREAMPOOL_ERROR_FOREIGN_POINTER, "the block's context is gone");
+    if (streampool_last_cuda_error() == CUDA_ERROR_DEINITIALIZED)
+        return STREAMPOOL_SUCCESS; /* the process is exiting, and the memory went with the driver */
+    sp_block_restore(claim);
+    return status;
+}

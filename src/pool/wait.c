@@ -1,0 +1,94 @@
+#include "pool/wait.h"
+
+#include "base/error.h"
+#include "base/meta.h"
+#include "pool/batch.h"
+#include "pool/gate.h"
+#include "pool/pool.h"
+
+#include <unistd.h>
+
+typedef struct sp_peer {
+    struct sp_peer *next;
+    sp_pool_t *pool; /* of the context that has access */
+} sp_peer_t;
+
+/* Calls `action` in the pool's context, with a spare event. */
+static CUresult with_event(sp_pool_t *pool, CUresult (*action)(const sp_context_t *, CUevent))
+{
+    sp_pool_lock(pool);
+    sp_batch_t *batch = sp_batch_take_spare(pool);
+    sp_pool_unlock(pool);
+    if (!batch)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+
+    sp_scope_t scope;
+    CUresult result = sp_pool_enter(pool, &scope);
+    if (!result && !(result = sp_batch_need_event(pool, batch)))
+        result = action(&pool->context, batch->event);
+    sp_context_leave(scope);
+
+    sp_pool_lock(pool);
+    sp_batch_put_spare(pool, batch);
+    pool->stats.context_syncs += action == sp_gate_wait && result != SP_GATE_CLOSED;
+    sp_pool_unlock(pool);
+    return result;
+}
+
+CUresult sp_wait_for_context(sp_pool_t *pool)
+{
+    return with_event(pool, sp_gate_wait);
+}
+
+CUresult sp_wait_for_users(sp_pool_t *pool)
+{
+    CUresult result = sp_wait_for_context(pool);
+    for (sp_peer_t *peer = SP_ACQUIRE(pool->peers); peer && !result; peer = peer->next) {
+        result = sp_wait_for_context(peer->pool);
+        if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+            result = CUDA_SUCCESS;
+    }
+    return result;
+}
+
+static CUresult glance(const sp_context_t *context, CUevent event)
+{
+    CUresult result = sp_gate_record(context, event);
+    if (result || !(result = sp_cuda.event_query(event)))
+        return result;
+    usleep(1000); /* even an idle device takes a moment */
+    return sp_cuda.event_query(event);
+}
+
+bool sp_wait_would_be_short(sp_pool_t *pool)
+{
+    return with_event(pool, glance) == CUDA_SUCCESS;
+}
+
+static streampool_status_t link_peer(sp_pool_t *pool, sp_pool_t *accessor)
+{
+    for (sp_peer_t *peer = SP_LOAD(pool->peers); peer; peer = peer->next)
+        if (peer->pool == accessor)
+            return STREAMPOOL_SUCCESS;
+    sp_peer_t *peer = sp_meta_alloc(sizeof *peer);
+    if (!peer)
+        return SP_FAIL_HOST_MEMORY();
+    *peer = (sp_peer_t){.next = SP_LOAD(pool->peers), .pool = accessor};
+    SP_RELEASE(pool->peers, peer);
+    return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t sp_wait_add_peer(CUcontext owner)
+{
+    sp_pool_t *accessor = NULL;
+    sp_pool_t *pool = NULL;
+    sp_context_t context;
+    streampool_status_t status = sp_pool_current(&accessor);
+    if (status || (status = sp_context_identify(owner, &context)) ||
+        (status = sp_pool_of(&context, &pool)))
+        return status;
+    sp_pool_lock(pool);
+    status = link_peer(pool, accessor);
+    sp_pool_unlock(pool);
+    return status;
+}

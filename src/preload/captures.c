@@ -1,0 +1,153 @@
+#include "preload/captures.h"
+
+#include "base/fork.h"
+#include "base/list.h"
+#include "pool/gate.h"
+
+#include <stdlib.h>
+
+/* Known by the stream that began it, since only that one can end it. */
+typedef struct capture {
+    sp_list_t link;
+    CUstream stream;
+    CUcontext context;
+    pthread_t thread;
+} capture_t;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static sp_list_t captures = {&captures, &captures};
+
+static capture_t describe(CUstream stream)
+{
+    capture_t capture = {.stream = stream, .thread = pthread_self()};
+    sp_real.driver->context_get(&capture.context);
+    return capture;
+}
+
+static void drop(capture_t *capture)
+{
+    sp_list_remove(&capture->link);
+    free(capture);
+    sp_gate_open();
+}
+
+/* ---- Beginning ---- */
+
+static capture_t *before_begin(CUstream stream)
+{
+    capture_t *capture = malloc(sizeof *capture);
+    if (capture) {
+        *capture = describe(stream);
+        sp_list_init(&capture->link);
+        sp_gate_close();
+    }
+    return capture;
+}
+
+static CUresult after_begin(capture_t *capture, CUresult result)
+{
+    pthread_mutex_lock(&lock);
+    if (result)
+        drop(capture);
+    else
+        sp_list_append(&captures, &capture->link);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+#define BEGIN(real, stream, ...)                                                                   \
+    SP_HOOK_BEGIN(real, stream, __VA_ARGS__);                                                      \
+    capture_t *capture = before_begin(stream);                                                     \
+    return capture ? after_begin(capture, (real)(stream, __VA_ARGS__)) : CUDA_ERROR_OUT_OF_MEMORY
+
+HOOK(cuStreamBeginCapture_v2)(CUstream stream, CUstreamCaptureMode mode)
+{
+    BEGIN(REAL(cuStreamBeginCapture_v2), stream, mode);
+}
+
+HOOK(cuStreamBeginCapture_v2_ptsz)(CUstream stream, CUstreamCaptureMode mode)
+{
+    stream = stream ? stream : CU_STREAM_PER_THREAD;
+    BEGIN(REAL(cuStreamBeginCapture_v2_ptsz), stream, mode);
+}
+
+HOOK(cuStreamBeginCaptureToGraph)
+(CUstream stream, CUgraph graph, const void *nodes, const void *edges, size_t count,
+ CUstreamCaptureMode mode)
+{
+    BEGIN(REAL(cuStreamBeginCaptureToGraph), stream, graph, nodes, edges, count, mode);
+}
+
+HOOK(cuStreamBeginCaptureToGraph_ptsz)
+(CUstream stream, CUgraph graph, const void *nodes, const void *edges, size_t count,
+ CUstreamCaptureMode mode)
+{
+    stream = stream ? stream : CU_STREAM_PER_THREAD;
+    BEGIN(REAL(cuStreamBeginCaptureToGraph_ptsz), stream, graph, nodes, edges, count, mode);
+}
+
+/* ---- Ending ---- */
+
+static void forget_stream(CUstream stream)
+{
+    capture_t ended = describe(stream);
+    pthread_mutex_lock(&lock);
+    SP_LIST_EACH (link, &captures) {
+        capture_t *capture = SP_LIST_ITEM(link, capture_t, link);
+        bool same_caller =
+            pthread_equal(capture->thread, ended.thread) && capture->context == ended.context;
+        if (capture->stream == stream && (stream != CU_STREAM_PER_THREAD || same_caller)) {
+            drop(capture);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* Some failures end the capture and some do not. */
+static CUresult after_end(CUstream stream, CUresult result)
+{
+    if (!result || !sp_stream_is_capturing(stream))
+        forget_stream(stream);
+    return result;
+}
+
+HOOK(cuStreamEndCapture)(CUstream stream, CUgraph *graph)
+{
+    SP_HOOK_BEGIN(REAL(cuStreamEndCapture), stream, graph);
+    return after_end(stream, REAL(cuStreamEndCapture)(stream, graph));
+}
+
+HOOK(cuStreamEndCapture_ptsz)(CUstream stream, CUgraph *graph)
+{
+    SP_HOOK_BEGIN(REAL(cuStreamEndCapture_ptsz), stream, graph);
+    stream = stream ? stream : CU_STREAM_PER_THREAD;
+    return after_end(stream, REAL(cuStreamEndCapture_ptsz)(stream, graph));
+}
+
+HOOK(cuStreamDestroy_v2)(CUstream stream)
+{
+    SP_HOOK_BEGIN(REAL(cuStreamDestroy_v2), stream);
+    bool capturing = sp_gate_sees_a_capture() && sp_stream_is_capturing(stream);
+    CUresult result = REAL(cuStreamDestroy_v2)(stream);
+    if (!result && capturing)
+        forget_stream(stream);
+    return result;
+}
+
+void sp_captures_forget(CUcontext context)
+{
+    pthread_mutex_lock(&lock);
+    SP_LIST_EACH (link, &captures) {
+        if (SP_LIST_ITEM(link, capture_t, link)->context == context)
+            drop(SP_LIST_ITEM(link, capture_t, link));
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void forget(void)
+{
+    lock = SP_FRESH_MUTEX;
+    sp_list_init(&captures);
+}
+SP_IN_FORKED_CHILD(forget)

@@ -1,0 +1,68 @@
+/* The hooks on contexts: who may reach a pool's memory, and when that memory goes. */
+#include "pool/idle.h"
+#include "pool/pool.h"
+#include "pool/wait.h"
+#include "preload/captures.h"
+
+HOOK(cuCtxEnablePeerAccess)(CUcontext peer, unsigned flags)
+{
+    SP_HOOK_BEGIN(REAL(cuCtxEnablePeerAccess), peer, flags);
+    CUresult result = REAL(cuCtxEnablePeerAccess)(peer, flags);
+    return result ? result : sp_hook_result(sp_wait_add_peer(peer));
+}
+
+static void forget(CUcontext context)
+{
+    sp_pool_forget_context(context);
+    sp_captures_forget(context);
+}
+
+HOOK(cuCtxDestroy_v2)(CUcontext context)
+{
+    SP_HOOK_BEGIN(REAL(cuCtxDestroy_v2), context);
+    sp_idle_pause();
+    CUresult result = REAL(cuCtxDestroy_v2)(context);
+    if (!result)
+        forget(context);
+    sp_idle_resume();
+    return result;
+}
+
+/* The device's primary context if it is running, else NULL. */
+static CUcontext running_primary(CUdevice device)
+{
+    const sp_driver_t *driver = sp_real.driver;
+    CUcontext context = NULL;
+    unsigned flags = 0;
+    int active = 0;
+    if (driver->primary_state(device, &flags, &active) || !active ||
+        driver->primary_retain(&context, device))
+        return NULL;
+    driver->primary_release(device);
+    return context;
+}
+
+/* Only the last release stops the context. Its handle stays safe to ask about. */
+static CUresult stop_primary(CUresult (*real)(CUdevice), CUdevice device)
+{
+    sp_idle_pause();
+    CUcontext context = running_primary(device);
+    CUresult result = real(device);
+    unsigned long long id = 0;
+    if (context && sp_real.driver->context_id(context, &id) == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        forget(context);
+    sp_idle_resume();
+    return result;
+}
+
+#define STOPS_PRIMARY(hook, real)                                                                  \
+    hook(CUdevice device)                                                                          \
+    {                                                                                              \
+        SP_HOOK_BEGIN(real, device);                                                               \
+        return stop_primary(real, device);                                                         \
+    }
+
+STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxReset), REAL(cuDevicePrimaryCtxReset))
+STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxReset_v2), REAL(cuDevicePrimaryCtxReset_v2))
+STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxRelease), REAL(cuDevicePrimaryCtxRelease))
+STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxRelease_v2), REAL(cuDevicePrimaryCtxRelease_v2))

@@ -1,0 +1,104 @@
+/* What the hooks share, and the hooks that hand the others out. */
+#include "preload/hooks.h"
+
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/option.h"
+#include "driver/dlsym.h"
+#include "pool/reclaim.h"
+#include "preload/ucx.h"
+
+sp_real_t sp_real;
+static atomic_bool ready; /* publishes `sp_real` */
+static pthread_mutex_t publish_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* As in src/driver, no lock of ours is held while the dynamic loader runs. */
+static SP_NOINLINE bool get_ready(void)
+{
+    static atomic_bool reported;
+    sp_real_t real = {.driver = sp_driver_open()};
+    if (!real.driver) {
+        if (!atomic_exchange(&reported, true))
+            sp_log(SP_LOG_WARN, "%s", streampool_last_error());
+        return false;
+    }
+    sp_dlsym_t lookup = SP_FIND_REAL_DLSYM();
+#define LOOK_UP(symbol, parameters, arguments)                                                     \
+    real.real_##symbol = (__typeof__(real.real_##symbol))lookup(real.driver->library, #symbol);
+    SP_HOOKS(LOOK_UP)
+    dlerror(); /* the functions that an older driver lacks are no error of the program's */
+    real.passthrough = sp_option_is_on(SP_OPTION_PASSTHROUGH);
+
+    pthread_mutex_lock(&publish_lock);
+    if (!SP_LOAD(ready)) {
+        sp_real = real;
+        SP_RELEASE(ready, true);
+    }
+    pthread_mutex_unlock(&publish_lock);
+    return true;
+}
+
+bool sp_hooks_are_ready(void)
+{
+    return SP_LIKELY(SP_ACQUIRE(ready)) || get_ready();
+}
+
+CUresult sp_hook_result(streampool_status_t status)
+{
+    switch (status) {
+    case STREAMPOOL_SUCCESS:
+        return CUDA_SUCCESS;
+    case STREAMPOOL_ERROR_OUT_OF_MEMORY:
+    case STREAMPOOL_ERROR_SIZE_OVERFLOW:
+    case STREAMPOOL_ERROR_HOST_MEMORY:
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    case STREAMPOOL_ERROR_CUDA:
+        return (CUresult)streampool_last_cuda_error();
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+bool sp_hook_made_room(CUresult result)
+{
+    return SP_UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) && sp_reclaim_for_others(NULL);
+}
+
+/* ---- Handing out hooks ---- */
+
+/* A name does not tell its version, signature or default stream. The driver's answer does. */
+void *sp_hook_swap(void *function)
+{
+#define PAIR(symbol, parameters, arguments) {(void *)sp_real.real_##symbol, (void *)hook_##symbol},
+    void *const pairs[][2] = {SP_HOOKS(PAIR)};
+    for (size_t i = 0; function && !sp_real.passthrough && i < SP_COUNT(pairs); i++)
+        if (function == pairs[i][0])
+            return pairs[i][1];
+    return function;
+}
+
+HOOK(cuGetProcAddress)(const char *name, void **function, int version, cuuint64_t flags)
+{
+    SP_HOOK_BEGIN(REAL(cuGetProcAddress), name, function, version, flags);
+    CUresult result = REAL(cuGetProcAddress)(name, function, version, flags);
+    if (!result && function && !SP_CALLED_BY_UCX())
+        *function = sp_hook_swap(*function);
+    return result;
+}
+
+HOOK(cuGetProcAddress_v2)
+(const char *name, void **function, int version, cuuint64_t flags,
+ CUdriverProcAddressQueryResult *status)
+{
+    SP_HOOK_BEGIN(REAL(cuGetProcAddress_v2), name, function, version, flags, status);
+    CUresult result = REAL(cuGetProcAddress_v2)(name, function, version, flags, status);
+    if (!result && function && !SP_CALLED_BY_UCX())
+        *function = sp_hook_swap(*function);
+    return result;
+}
+
+static void forget(void)
+{
+    publish_lock = SP_FRESH_MUTEX;
+}
+SP_IN_FORKED_CHILD(forget)

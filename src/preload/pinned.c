@@ -1,0 +1,49 @@
+/* The hooks on pinned host memory. Whatever the pool will not serve goes to the driver. */
+#include "host/host.h"
+#include "pool/gate.h"
+#include "preload/memory.h"
+#include "preload/ucx.h"
+
+static bool from_pool(void **ptr, size_t size, unsigned flags)
+{
+    return sp_memory_may_pool(ptr, size) && !streampool_host_malloc(ptr, size, flags);
+}
+
+static bool made_room(CUresult result)
+{
+    return result == CUDA_ERROR_OUT_OF_MEMORY && !streampool_host_trim();
+}
+
+HOOK(cuMemHostAlloc)(void **ptr, size_t size, unsigned flags)
+{
+    SP_HOOK_BEGIN(REAL(cuMemHostAlloc), ptr, size, flags);
+    if (!SP_CALLED_BY_UCX() && from_pool(ptr, size, flags))
+        return CUDA_SUCCESS;
+    CUresult result = REAL(cuMemHostAlloc)(ptr, size, flags);
+    return made_room(result) ? REAL(cuMemHostAlloc)(ptr, size, flags) : result;
+}
+
+HOOK(cuMemAllocHost_v2)(void **ptr, size_t size)
+{
+    SP_HOOK_BEGIN(REAL(cuMemAllocHost_v2), ptr, size);
+    if (!SP_CALLED_BY_UCX() && from_pool(ptr, size, 0))
+        return CUDA_SUCCESS;
+    CUresult result = REAL(cuMemAllocHost_v2)(ptr, size);
+    return made_room(result) ? REAL(cuMemAllocHost_v2)(ptr, size) : result;
+}
+
+HOOK(cuMemFreeHost)(void *ptr)
+{
+    SP_HOOK_BEGIN(REAL(cuMemFreeHost), ptr);
+    sp_extent_t block;
+    if (sp_gate_sees_a_capture() && !sp_host_describe(ptr, &block) &&
+        block.start == (uintptr_t)ptr) {
+        CUresult result = sp_memory_rehearse_free();
+        if (result)
+            return result;
+    }
+    streampool_status_t status = streampool_host_free_sync(ptr);
+    bool foreign = status == STREAMPOOL_ERROR_FOREIGN_POINTER &&
+                   streampool_query(ptr, NULL, NULL) == STREAMPOOL_ERROR_FOREIGN_POINTER;
+    return !ptr || foreign ? REAL(cuMemFreeHost)(ptr) : sp_hook_result(status);
+}
