@@ -102,5 +102,8 @@ link_driver = -Lsim/.libs -l:libcuda.so.1
 nvcc = $(AM_V_GEN)$(MKDIR_P) $(@D) && $(or $(NVCC),nvcc) $(NVCC_LDFLAGS) -o $@
 nvcc_streampool = -I$(srcdir)/include -L.libs -lstreampool
 
+.PHONY: bench-preload check-gpu gpu-programs
+
+include bench/local.am
 include examples/local.am
 include tests/local.am

@@ -25,5 +25,5 @@ AC_DEFUN([SP_WITH_CUDA], [
 
   AC_ARG_VAR([NVCC], [the CUDA compiler, for the CUDA examples and tests])
   AC_PATH_PROG([NVCC], [nvcc], [], [$with_cuda/bin])
-  AC_SUBST([NVCC_LDFLAGS], ["-L$with_cuda/lib"])
+  AC_SUBST([NVCC_LDFLAGS], ["-L$with_cuda/lib -L$with_cuda/lib64/stubs"])
 ])

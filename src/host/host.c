@@ -32,15 +32,11 @@ static streampool_status_t unlock(streampool_status_t status)
 
 /* ---- Blocks whose free is still queued ---- */
 
-/* Any context can reach pinned memory. One with no memory of ours is taken to have no work. */
-static CUresult wait_for_device(sp_pool_t *owner)
-{
-    CUresult result = sp_wait_for_context(owner);
-    for (sp_pool_t *pool = sp_pool_newest(); pool && !result; pool = pool->next)
-        if (pool != owner && sp_pool_has_slabs(pool) && sp_pool_is_alive(pool))
-            result = sp_wait_for_context(pool);
-    return result;
-}
+typedef enum patience {
+    WAIT_FOR_NONE,
+    WAIT_FOR_UNFENCED, /* those freed during a capture, when the device has just been seen idle */
+    WAIT_FOR_ALL
+} patience_t;
 
 static void make_pending(sp_host_block_t *block)
 {
@@ -49,14 +45,15 @@ static void make_pending(sp_host_block_t *block)
 }
 
 /* Whether the work before the block's free has finished. Call it with the lock dropped. */
-static bool has_finished(const sp_host_block_t *block, sp_pool_t *owner, bool wait)
+static bool has_finished(const sp_host_block_t *block, sp_pool_t *owner, patience_t patience)
 {
     if (!block->event)
-        return wait && wait_for_device(owner) == CUDA_SUCCESS;
+        return patience != WAIT_FOR_NONE && sp_wait_for_all(owner) == CUDA_SUCCESS;
     if (!sp_pool_is_alive(block->event_pool))
         return true;
     sp_scope_t scope = sp_context_relax();
-    bool finished = (wait ? sp_cuda.event_sync : sp_cuda.event_query)(block->event) == CUDA_SUCCESS;
+    bool finished = (patience == WAIT_FOR_ALL ? sp_cuda.event_sync
+                                              : sp_cuda.event_query)(block->event) == CUDA_SUCCESS;
     if (finished)
         sp_cuda.event_destroy(block->event);
     sp_context_leave(scope);
@@ -64,7 +61,7 @@ static bool has_finished(const sp_host_block_t *block, sp_pool_t *owner, bool wa
 }
 
 /* Looks at up to `count` pending blocks, in rotation. */
-static void collect(size_t count, bool wait)
+static void collect(size_t count, patience_t patience)
 {
     for (; count > 0 && !sp_list_is_empty(&sp_host.pending); count--) {
         sp_host_block_t *block = SP_LIST_ITEM(sp_host.pending.next, sp_host_block_t, in_pending);
@@ -72,7 +69,7 @@ static void collect(size_t count, bool wait)
         sp_list_remove(&block->in_pending);
         sp_host.stats.pending_bytes -= block->span.size;
         pthread_mutex_unlock(&sp_host.lock);
-        bool finished = has_finished(block, owner, wait);
+        bool finished = has_finished(block, owner, patience);
         pthread_mutex_lock(&sp_host.lock);
         if (finished)
             sp_host_recycle(block);
@@ -81,12 +78,12 @@ static void collect(size_t count, bool wait)
     }
 }
 
-static void collect_all(bool wait)
+static void collect_all(patience_t patience)
 {
     size_t count = 0;
     SP_LIST_EACH (link, &sp_host.pending)
         count++;
-    collect(count, wait);
+    collect(count, patience);
 }
 
 /* ---- Allocating ---- */
@@ -114,10 +111,10 @@ static streampool_status_t try_allocate(sp_host_arena_t *arena, sp_host_block_t 
 /* At the cap, first waits for pending blocks and then unpins what is empty. */
 static streampool_status_t allocate(sp_host_arena_t *arena, sp_host_block_t *block)
 {
-    collect(2, false); /* more than one, to outpace the frees */
+    collect(2, WAIT_FOR_NONE); /* more than one, to outpace the frees */
     streampool_status_t status = try_allocate(arena, block);
     if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY) {
-        collect_all(true);
+        collect_all(WAIT_FOR_ALL);
         status = try_allocate(arena, block);
     }
     if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && !(status = sp_host_unpin_empty(false)))
@@ -200,7 +197,7 @@ static streampool_status_t fence(sp_host_block_t *block, CUstream stream)
 }
 
 /* Frees after the stream, or after waiting for the device if that is NULL. */
-static streampool_status_t release(void *ptr, CUstream stream)
+static streampool_status_t release(void *ptr, CUstream stream, bool like_driver)
 {
     sp_host_block_t *block = NULL;
     lock();
@@ -216,27 +213,31 @@ static streampool_status_t release(void *ptr, CUstream stream)
     sp_pool_t *owner = block->region->arena->pool;
     pthread_mutex_unlock(&sp_host.lock);
 
-    CUresult waited = stream ? SP_GATE_CLOSED : wait_for_device(owner);
+    CUresult waited = stream ? SP_GATE_CLOSED : sp_wait_for_all(owner);
     if (stream)
         status = fence(block, stream);
     else if (waited != SP_GATE_CLOSED)
         status = sp_driver_status(waited, "waiting for the device");
+    else if (like_driver)
+        status = sp_driver_status(sp_wait_like_driver(owner), "waiting for the device");
 
     pthread_mutex_lock(&sp_host.lock);
     if ((block->live = status != STREAMPOOL_SUCCESS))
         return unlock(streampool_last_cuda_error() == CUDA_ERROR_DEINITIALIZED ? 0 : status);
     tdelete(block, &sp_host.live_blocks, sp_span_compare);
     sp_host.stats.live_bytes -= block->span.size;
-    if (waited)
+    if (waited) {
         make_pending(block);
-    else
+    } else {
         sp_host_recycle(block);
+        collect_all(WAIT_FOR_UNFENCED);
+    }
     return unlock(status);
 }
 
 streampool_status_t streampool_host_free_async(void *ptr, CUstream stream)
 {
-    return ptr ? release(ptr, sp_or_legacy(stream)) : STREAMPOOL_SUCCESS;
+    return ptr ? release(ptr, sp_or_legacy(stream), false) : STREAMPOOL_SUCCESS;
 }
 
 streampool_status_t streampool_host_free_async_ptsz(void *ptr, CUstream stream)
@@ -246,7 +247,12 @@ streampool_status_t streampool_host_free_async_ptsz(void *ptr, CUstream stream)
 
 streampool_status_t streampool_host_free_sync(void *ptr)
 {
-    return ptr ? release(ptr, NULL) : STREAMPOOL_SUCCESS;
+    return ptr ? release(ptr, NULL, false) : STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t sp_host_free_like_driver(void *ptr)
+{
+    return ptr ? release(ptr, NULL, true) : STREAMPOOL_SUCCESS;
 }
 
 /* ---- The pool as a whole ---- */
@@ -254,7 +260,7 @@ streampool_status_t streampool_host_free_sync(void *ptr)
 streampool_status_t streampool_host_trim(void)
 {
     lock();
-    collect_all(true);
+    collect_all(WAIT_FOR_ALL);
     return unlock(sp_host_unpin_empty(false));
 }
 
@@ -263,7 +269,11 @@ void sp_host_release_idle(void)
     if (sp_gate_is_closed())
         return;
     lock();
-    collect_all(false);
+    bool pending = !sp_list_is_empty(&sp_host.pending);
+    pthread_mutex_unlock(&sp_host.lock);
+    bool idle = pending && sp_wait_would_be_short(NULL);
+    lock();
+    collect_all(idle ? WAIT_FOR_UNFENCED : WAIT_FOR_NONE);
     unlock(sp_host_unpin_empty(true));
 }
 

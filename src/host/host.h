@@ -6,6 +6,9 @@
 
 STREAMPOOL_API streampool_status_t streampool_host_free_async_ptsz(void *ptr, CUstream stream);
 
+/* cudaFreeHost. During a capture, it waits or refuses as the driver would. */
+SP_PRIVATE_API streampool_status_t sp_host_free_like_driver(void *ptr);
+
 /* Describes the live pinned block that contains `ptr`. */
 SP_PRIVATE_API streampool_status_t sp_host_describe(const void *ptr, sp_extent_t *extent);
 

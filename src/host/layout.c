@@ -21,21 +21,35 @@ void *sp_span_find(void *const *tree, uint64_t address)
     return node ? *node : NULL;
 }
 
-static sp_region_t *add_region(sp_host_arena_t *arena, sp_span_t stand_in)
+static sp_region_t *add_region(sp_host_arena_t *arena, uint64_t size)
 {
     sp_region_t *region = sp_meta_alloc(sizeof *region);
     if (region) {
-        *region = (sp_region_t){.pinned.size = stand_in.size, .arena = arena, .stand_in = stand_in};
+        *region = (sp_region_t){.pinned.size = size, .arena = arena};
         sp_list_append(&arena->regions, &region->link);
     }
     return region;
+}
+
+/* A region that the block has to itself, and that later serves others of its size class. */
+static sp_region_t *place_alone(sp_host_arena_t *arena, uint64_t size)
+{
+    size = sp_align_up(size, sp_max(SP_GRAIN, (UINT64_C(1) << sp_high_bit(size)) / 8));
+    sp_region_t *best = NULL;
+    SP_LIST_EACH (link, &arena->regions) {
+        sp_region_t *region = sp_region_at(link);
+        if (!region->stand_in.size && !region->blocks && region->pinned.size == size &&
+            (!best || region->pinned.start))
+            best = region;
+    }
+    return best ? best : add_region(arena, size);
 }
 
 #ifdef HAVE_JEMALLOC
 
 #include <jemalloc/jemalloc.h>
 
-/* Small blocks share regions of this size. */
+/* Blocks up to this size share regions of it. In a larger one, they would pin too much. */
 #define REGION_STEP (2 * SP_MIB)
 
 static void *stand_ins;  /* a tree of the regions' */
@@ -103,11 +117,16 @@ static sp_region_t *region_around(uint64_t address)
 
 sp_region_t *sp_layout_place(sp_host_arena_t *arena, uint64_t size, uint64_t *offset)
 {
+    *offset = 0;
+    if (size > REGION_STEP)
+        return place_alone(arena, size);
     int flags = MALLOCX_ARENA(arena->index) | MALLOCX_TCACHE_NONE | MALLOCX_ALIGN(SP_GRAIN);
     uint64_t address = (uintptr_t)spje_mallocx(size, flags);
-    sp_region_t *region = newest.size ? add_region(arena, newest) : NULL;
-    if (region)
+    sp_region_t *region = newest.size ? add_region(arena, newest.size) : NULL;
+    if (region) {
+        region->stand_in = newest;
         tsearch(&region->stand_in, &stand_ins, sp_span_compare);
+    }
     newest = (sp_span_t){0};
     if (!(region = region_around(address)))
         return NULL; /* for want of host memory; any stand-in stays taken, which costs nothing */
@@ -117,10 +136,11 @@ sp_region_t *sp_layout_place(sp_host_arena_t *arena, uint64_t size, uint64_t *of
 
 void sp_layout_vacate(sp_region_t *region, uint64_t offset)
 {
-    spje_dallocx(sp_as_pointer(region->stand_in.start + offset), MALLOCX_TCACHE_NONE);
+    if (region->stand_in.size)
+        spje_dallocx(sp_as_pointer(region->stand_in.start + offset), MALLOCX_TCACHE_NONE);
 }
 
-#else /* Without jemalloc, each block has a region of its own, reused for its size alone. */
+#else /* Without jemalloc, every block is alone. */
 
 bool sp_layout_init(sp_host_arena_t *arena)
 {
@@ -130,12 +150,7 @@ bool sp_layout_init(sp_host_arena_t *arena)
 sp_region_t *sp_layout_place(sp_host_arena_t *arena, uint64_t size, uint64_t *offset)
 {
     *offset = 0;
-    size = sp_align_up(size, sp_max(SP_GRAIN, (UINT64_C(1) << sp_high_bit(size)) / 4));
-    SP_LIST_EACH (link, &arena->regions) {
-        if (!sp_region_at(link)->blocks && sp_region_at(link)->pinned.size == size)
-            return sp_region_at(link);
-    }
-    return add_region(arena, (sp_span_t){.size = size});
+    return place_alone(arena, size);
 }
 
 void sp_layout_vacate(sp_region_t *region, uint64_t offset)

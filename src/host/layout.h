@@ -1,5 +1,6 @@
 /*
- * Where pinned blocks go: jemalloc arenas, one for each context and set of flags.
+ * Where pinned blocks go: jemalloc arenas, one for each context and set of flags. A block over
+ * 2 MiB gets a region to itself instead.
  *
  * jemalloc never sees the pinned memory. Its extent hooks give it stand-in addresses, with nothing
  * behind them, and each run of those is a region that the pool pins and unpins as a whole. So
@@ -38,10 +39,10 @@ typedef struct sp_region {
     sp_list_t link;
     sp_host_arena_t *arena;
     unsigned long long buffer_id;
-    size_t blocks; /* live or pending, or about to be */
-    bool changing; /* a thread is pinning or unpinning it, with the lock dropped */
-    bool used;     /* since the last look for idle regions */
-    sp_span_t stand_in;
+    size_t blocks;      /* live or pending, or about to be */
+    bool changing;      /* a thread is pinning or unpinning it, with the lock dropped */
+    bool used;          /* since the last look for idle regions */
+    sp_span_t stand_in; /* empty if jemalloc does not manage it */
 } sp_region_t;
 
 static inline sp_region_t *sp_region_at(sp_list_t *link)

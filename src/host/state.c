@@ -177,7 +177,7 @@ static CUresult unpin(sp_region_t *region, bool only_if_short)
     begin_change(region);
     sp_scope_t scope;
     CUresult result = sp_pool_enter(pool, &scope);
-    if (!result && only_if_short && sp_cuda.context_record && !sp_wait_would_be_short(pool))
+    if (!result && only_if_short && sp_cuda.context_record && !sp_wait_would_be_short(NULL))
         result = CUDA_ERROR_NOT_READY;
     if (!result)
         result = sp_cuda.host_free(sp_as_pointer(region->pinned.start));

@@ -6,30 +6,39 @@
 #include "pool/use.h"
 #include "pool/wait.h"
 
-static bool can_fence(void)
+bool sp_defer_covers(const sp_pool_t *pool)
 {
-    return sp_cuda.context_record && !sp_gate_is_closed();
+    return sp_cuda.context_record && !SP_LOAD(pool->peers);
+}
+
+/* If not, what is deferred waits for a later fence, or for a sweep. */
+static bool can_fence(const sp_pool_t *pool)
+{
+    return sp_defer_covers(pool) && !sp_gate_is_closed();
 }
 
 streampool_status_t sp_defer_block(sp_claim_t claim)
 {
-    sp_arena_t *arena = claim.origin->pool->deferred_arena;
-    return can_fence() ? sp_place(claim, arena) : sp_place_unfenced(claim, arena);
+    sp_pool_t *pool = claim.origin->pool;
+    return can_fence(pool) ? sp_place(claim, pool->deferred_arena)
+                           : sp_place_unfenced(claim, pool->deferred_arena);
 }
 
 void sp_defer_flush(sp_pool_t *pool)
 {
-    if (can_fence())
+    if (can_fence(pool))
         sp_fence_hand_back(pool->deferred_arena, SP_HAND_BACK_ALL);
 }
 
-streampool_status_t sp_defer_or_wait(sp_claim_t claim)
+streampool_status_t sp_defer_or_wait(sp_claim_t claim, bool like_driver)
 {
     sp_pool_t *pool = claim.origin->pool;
     CUresult result = sp_wait_for_users(pool);
+    if (result == SP_GATE_CLOSED &&
+        !(result = like_driver ? sp_wait_like_driver(pool) : CUDA_SUCCESS))
+        return sp_defer_block(claim);
     if (result)
-        return result == SP_GATE_CLOSED ? sp_defer_block(claim)
-                                        : sp_driver_status(result, "waiting for the context");
+        return sp_driver_status(result, "waiting for the context");
     sp_pool_lock(pool);
     sp_use_forget(claim.block);
     sp_arena_begin_visit(pool->sync_arena);
@@ -43,22 +52,26 @@ streampool_status_t sp_defer_or_wait(sp_claim_t claim)
     return STREAMPOOL_SUCCESS;
 }
 
-static streampool_status_t after_waiting(sp_claim_t claim, void *unused)
+static streampool_status_t after_waiting(sp_claim_t claim, void *like_driver)
 {
-    (void)unused;
-    return sp_defer_or_wait(claim);
+    return sp_defer_or_wait(claim, *(bool *)like_driver);
 }
 
 streampool_status_t streampool_free_sync(void *ptr)
 {
-    return sp_place_by(ptr, after_waiting, NULL);
+    return sp_place_by(ptr, after_waiting, &(bool){false});
+}
+
+streampool_status_t sp_free_like_driver(void *ptr)
+{
+    return sp_place_by(ptr, after_waiting, &(bool){true});
 }
 
 static streampool_status_t without_waiting(sp_claim_t claim, void *unused)
 {
     (void)unused;
-    bool covered = sp_cuda.context_record && !SP_LOAD(claim.origin->pool->peers);
-    return covered ? sp_defer_block(claim) : sp_defer_or_wait(claim);
+    return sp_defer_covers(claim.origin->pool) ? sp_defer_block(claim)
+                                               : sp_defer_or_wait(claim, false);
 }
 
 streampool_status_t sp_free_deferred(void *ptr)

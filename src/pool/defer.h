@@ -7,11 +7,18 @@
 /* Frees behind a later fence on the whole context. */
 streampool_status_t sp_defer_block(sp_claim_t claim);
 
-/* Waits for the context and frees. During a capture it defers instead. */
-streampool_status_t sp_defer_or_wait(sp_claim_t claim);
+/* Waits for the context and frees. During a capture it defers, maybe after sp_wait_like_driver().
+ */
+streampool_status_t sp_defer_or_wait(sp_claim_t claim, bool like_driver);
+
+/* Whether a fence on the pool's context can be had, and covers every user of its memory. */
+bool sp_defer_covers(const sp_pool_t *pool);
 
 /* Fences what has been deferred so far, unless a capture is running. Call it with no lock held. */
 void sp_defer_flush(sp_pool_t *pool);
+
+/* cudaFree in the sync mode. */
+SP_PRIVATE_API streampool_status_t sp_free_like_driver(void *ptr);
 
 /* cudaFree in the deferred mode. It waits after all if a fence could not cover every user. */
 SP_PRIVATE_API streampool_status_t sp_free_deferred(void *ptr);

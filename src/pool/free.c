@@ -146,7 +146,7 @@ static streampool_status_t after_origin(sp_claim_t claim, void *unused)
 {
     (void)unused;
     if (claim.origin == claim.origin->pool->sync_arena)
-        return sp_defer_or_wait(claim);
+        return sp_defer_or_wait(claim, false);
     if (claim.origin == sp_this_thread.home)
         return after_stream(claim, CU_STREAM_PER_THREAD);
     return sp_place_unfenced(claim, claim.origin);
@@ -174,6 +174,19 @@ streampool_status_t sp_free_after_both_streams(void *ptr)
     if (block && SP_LOAD(block->holder) == sp_this_thread.home && !sp_gate_is_closed())
         return on_default_stream(ptr, true);
     return sp_thread_end_call(sp_place_by(ptr, after_both, CU_STREAM_PER_THREAD));
+}
+
+static streampool_status_t after_context_or_stream(sp_claim_t claim, void *stream)
+{
+    if (sp_capture_covers(stream))
+        return SP_FAIL(STREAMPOOL_ERROR_CAPTURE, "a graph can free only what a graph allocated");
+    return sp_defer_covers(claim.origin->pool) ? sp_defer_block(claim)
+                                               : after_stream(claim, stream);
+}
+
+streampool_status_t sp_free_without_waiting(void *ptr, CUstream stream)
+{
+    return sp_thread_end_call(sp_place_by(ptr, after_context_or_stream, sp_or_legacy(stream)));
 }
 
 /* ---- Second streams ---- */

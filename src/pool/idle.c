@@ -13,9 +13,10 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <time.h>
 
 static pthread_mutex_t at_work = PTHREAD_MUTEX_INITIALIZER;
-static bool stopped; /* guarded by `at_work` */
+static atomic_bool stopped;
 static atomic_bool started;
 
 static bool has_idle_slab(sp_pool_t *pool)
@@ -67,9 +68,13 @@ static void *watch(void *then)
 /* Registered after the driver's own handler, so it runs first. */
 static void stop(void)
 {
-    sp_idle_pause();
     stopped = true;
-    sp_idle_resume();
+    /* It may be stuck behind a kernel that began just as it looked, and that never ends. */
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += 2;
+    if (pthread_mutex_timedlock(&at_work, &deadline) == 0)
+        pthread_mutex_unlock(&at_work);
 }
 
 void sp_idle_start(void (*then)(void))

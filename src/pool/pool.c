@@ -187,11 +187,19 @@ void sp_pool_retire(sp_pool_t *pool)
     sp_pool_unlock(pool);
 }
 
-void sp_pool_forget_context(CUcontext handle)
+void sp_pool_watch_context(CUcontext handle)
 {
-    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
-        if (pool->context.handle == handle)
-            sp_pool_retire(pool);
+    sp_context_t context;
+    sp_pool_t *pool = NULL;
+    if (!sp_context_identify(handle, &context) && !sp_pool_of(&context, &pool))
+        SP_STORE(pool->watched, true);
+}
+
+void sp_pool_forget_context(unsigned long long id)
+{
+    sp_pool_t *pool = find(id);
+    if (pool)
+        sp_pool_retire(pool);
 }
 
 static void forget(void)

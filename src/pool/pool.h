@@ -41,7 +41,8 @@ bool sp_pool_has_slabs(sp_pool_t *pool);
 /* Forgets the slabs, blocks and events of a pool whose context is gone, without freeing them. */
 void sp_pool_retire(sp_pool_t *pool);
 
-/* The same for whichever pool has this context. */
-SP_PRIVATE_API void sp_pool_forget_context(CUcontext handle);
+/* For the preload: a context has been made, and then, by its id, that it is gone. */
+SP_PRIVATE_API void sp_pool_watch_context(CUcontext handle);
+SP_PRIVATE_API void sp_pool_forget_context(unsigned long long id);
 
 #endif

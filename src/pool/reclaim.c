@@ -15,7 +15,7 @@ streampool_status_t sp_reclaim_all(sp_pool_t *pool)
     }
     uint64_t mark = sp_fence_begin_sweep(pool);
     sp_pool_unlock(pool);
-    CUresult result = sp_wait_for_context(pool);
+    CUresult result = sp_wait_for_users(pool);
     sp_pool_lock(pool);
     if (!result)
         sp_fence_end_sweep(pool, mark);
@@ -84,17 +84,19 @@ static uint64_t reserved_bytes(sp_pool_t *pool)
 
 bool sp_reclaim_for_others(const sp_pool_t *spared)
 {
-    bool returned = false;
+    bool any = false;
     for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next) {
-        uint64_t largest = 0;
-        if (pool == spared || (spared && pool->device != spared->device) ||
-            !measure_idle(pool, &largest))
+        if (pool == spared || (spared && pool->device != spared->device) || SP_LOAD(pool->dead))
             continue;
-        uint64_t before = reserved_bytes(pool);
-        sp_reclaim_trim(pool, (sp_trim_t){.sweep = true, .even_initial = true});
-        returned |= reserved_bytes(pool) < before;
+        any = true;
+        /* Another thread may be returning its slabs just now. */
+        pthread_mutex_lock(&pool->reclaim_turn);
+        pthread_mutex_unlock(&pool->reclaim_turn);
+        uint64_t largest = 0;
+        if (measure_idle(pool, &largest))
+            sp_reclaim_trim(pool, (sp_trim_t){.sweep = true, .even_initial = true});
     }
-    return returned;
+    return any;
 }
 
 uint64_t sp_reclaim_obtainable(uint64_t driver_free)

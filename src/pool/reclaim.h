@@ -22,7 +22,7 @@ streampool_status_t sp_reclaim_trim(sp_pool_t *pool, sp_trim_t trim);
 
 /*
  * After an allocation failed for want of device memory: returns the idle slabs of the other pools
- * on the device of `spared`, or of all pools if that is NULL. Returns whether there was one.
+ * on the device of `spared`, or of all pools if that is NULL. Returns whether to try again.
  */
 SP_PRIVATE_API bool sp_reclaim_for_others(const sp_pool_t *spared);
 

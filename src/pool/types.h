@@ -106,6 +106,7 @@ struct sp_pool {
     sp_arena_t *sync_arena;
     sp_arena_t *deferred_arena; /* its "stream" is the whole context; nothing allocates from it */
     unsigned event_flags;
+    atomic_bool watched;           /* the preload will tell us when its context goes */
     atomic_bool dead;              /* its context is gone; set under `lock` */
     struct sp_peer *_Atomic peers; /* grows at the front */
 

@@ -72,7 +72,8 @@ void sp_use_forget(sp_range_t *block)
     while (uses) {
         sp_use_t *use = uses;
         uses = use->next;
-        if (use->arena->holding && !SP_LOAD(use->arena->pool->dead)) {
+        if (use->arena->stream.kind == STREAMPOOL_ARENA_CAPTURE &&
+            !SP_LOAD(use->arena->pool->dead)) {
             use->next = block->note;
             block->note = use;
         } else {

@@ -51,18 +51,60 @@ CUresult sp_wait_for_users(sp_pool_t *pool)
     return result;
 }
 
+static bool is_known_to_exist(sp_pool_t *pool)
+{
+    return (SP_LOAD(pool->watched) || sp_context_is_current(&pool->context) ||
+            sp_pool_has_slabs(pool)) &&
+           sp_pool_is_alive(pool);
+}
+
+CUresult sp_wait_for_all(sp_pool_t *owner)
+{
+    sp_pool_t *current = NULL;
+    unsigned long long id = 0;
+    if (sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id != owner->context.id)
+        sp_pool_current(&current); /* so that the loop finds it */
+    CUresult result = sp_wait_for_context(owner);
+    for (sp_pool_t *pool = sp_pool_newest(); pool && !result; pool = pool->next)
+        if (pool != owner && is_known_to_exist(pool))
+            result = sp_wait_for_context(pool);
+    return result;
+}
+
+CUresult sp_wait_like_driver(sp_pool_t *pool)
+{
+    sp_scope_t scope;
+    CUdeviceptr tiny = 0;
+    CUresult result = CUDA_SUCCESS;
+    if (!sp_pool_enter(pool, &scope) && !sp_cuda.alloc(&tiny, 1)) {
+        CUstreamCaptureMode mode = scope.capture_mode; /* the program's own, for this one call */
+        sp_cuda.capture_mode(&mode);
+        result = sp_cuda.free(tiny);
+        sp_cuda.capture_mode(&mode);
+        if (result)
+            sp_cuda.free(tiny);
+    }
+    sp_context_leave(scope);
+    return result;
+}
+
+/* Even an idle device takes a moment to complete an event. */
 static CUresult glance(const sp_context_t *context, CUevent event)
 {
     CUresult result = sp_gate_record(context, event);
-    if (result || !(result = sp_cuda.event_query(event)))
-        return result;
-    usleep(1000); /* even an idle device takes a moment */
-    return sp_cuda.event_query(event);
+    for (int look = 0; look < 100 && !result && sp_cuda.event_query(event); look++)
+        usleep(10);
+    return result ? result : sp_cuda.event_query(event);
 }
 
-bool sp_wait_would_be_short(sp_pool_t *pool)
+bool sp_wait_would_be_short(const sp_pool_t *owner)
 {
-    return with_event(pool, glance) == CUDA_SUCCESS;
+    bool all = !owner || SP_LOAD(owner->peers);
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
+        if ((all || pool == owner) && is_known_to_exist(pool) &&
+            with_event(pool, glance) != CUDA_SUCCESS)
+            return false;
+    return true;
 }
 
 static streampool_status_t link_peer(sp_pool_t *pool, sp_pool_t *accessor)

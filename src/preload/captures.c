@@ -10,7 +10,7 @@
 typedef struct capture {
     sp_list_t link;
     CUstream stream;
-    CUcontext context;
+    unsigned long long context;
     pthread_t thread;
 } capture_t;
 
@@ -20,7 +20,7 @@ static sp_list_t captures = {&captures, &captures};
 static capture_t describe(CUstream stream)
 {
     capture_t capture = {.stream = stream, .thread = pthread_self()};
-    sp_real.driver->context_get(&capture.context);
+    sp_real.driver->context_id(NULL, &capture.context);
     return capture;
 }
 
@@ -135,7 +135,7 @@ HOOK(cuStreamDestroy_v2)(CUstream stream)
     return result;
 }
 
-void sp_captures_forget(CUcontext context)
+void sp_captures_forget(unsigned long long context)
 {
     pthread_mutex_lock(&lock);
     SP_LIST_EACH (link, &captures) {

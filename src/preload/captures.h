@@ -5,6 +5,6 @@
 #include "preload/hooks.h"
 
 /* Captures end with their context. */
-void sp_captures_forget(CUcontext context);
+void sp_captures_forget(unsigned long long context);
 
 #endif

@@ -11,19 +11,52 @@ HOOK(cuCtxEnablePeerAccess)(CUcontext peer, unsigned flags)
     return result ? result : sp_hook_result(sp_wait_add_peer(peer));
 }
 
-static void forget(CUcontext context)
+#define MAKES_CONTEXT(real, context, ...)                                                          \
+    SP_HOOK_BEGIN(real, context, __VA_ARGS__);                                                     \
+    CUresult result = (real)(context, __VA_ARGS__);                                                \
+    if (sp_hook_made_room(result))                                                                 \
+        result = (real)(context, __VA_ARGS__);                                                     \
+    if (!result)                                                                                   \
+        sp_pool_watch_context(*(context));                                                         \
+    return result
+
+HOOK(cuDevicePrimaryCtxRetain)(CUcontext *context, CUdevice device)
 {
-    sp_pool_forget_context(context);
-    sp_captures_forget(context);
+    MAKES_CONTEXT(REAL(cuDevicePrimaryCtxRetain), context, device);
+}
+
+HOOK(cuCtxCreate_v2)(CUcontext *context, unsigned flags, CUdevice device)
+{
+    MAKES_CONTEXT(REAL(cuCtxCreate_v2), context, flags, device);
+}
+
+HOOK(cuCtxCreate_v4)(CUcontext *context, void *parameters, unsigned flags, CUdevice device)
+{
+    MAKES_CONTEXT(REAL(cuCtxCreate_v4), context, parameters, flags, device);
+}
+
+/* By id, taken beforehand, because another thread may already have a new context with its handle.
+ */
+static unsigned long long id_of(CUcontext context)
+{
+    unsigned long long id = 0;
+    return context && !sp_real.driver->context_id(context, &id) ? id : 0;
+}
+
+static void forget(unsigned long long id)
+{
+    sp_pool_forget_context(id);
+    sp_captures_forget(id);
 }
 
 HOOK(cuCtxDestroy_v2)(CUcontext context)
 {
     SP_HOOK_BEGIN(REAL(cuCtxDestroy_v2), context);
     sp_idle_pause();
+    unsigned long long id = id_of(context);
     CUresult result = REAL(cuCtxDestroy_v2)(context);
     if (!result)
-        forget(context);
+        forget(id);
     sp_idle_resume();
     return result;
 }
@@ -47,10 +80,10 @@ static CUresult stop_primary(CUresult (*real)(CUdevice), CUdevice device)
 {
     sp_idle_pause();
     CUcontext context = running_primary(device);
+    unsigned long long id = id_of(context);
     CUresult result = real(device);
-    unsigned long long id = 0;
-    if (context && sp_real.driver->context_id(context, &id) == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-        forget(context);
+    if (!result && id_of(context) != id)
+        forget(id);
     sp_idle_resume();
     return result;
 }

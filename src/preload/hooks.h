@@ -37,6 +37,9 @@
     X(cuStreamDestroy_v2, (CUstream), ()) \
     X(cuCtxEnablePeerAccess, (CUcontext, unsigned), ()) \
     X(cuCtxFromGreenCtx, (CUcontext *, void *), ()) \
+    X(cuDevicePrimaryCtxRetain, (CUcontext *, CUdevice), ()) \
+    X(cuCtxCreate_v2, (CUcontext *, unsigned, CUdevice), ()) \
+    X(cuCtxCreate_v4, (CUcontext *, void *, unsigned, CUdevice), ()) \
     X(cuCtxDestroy_v2, (CUcontext), ()) \
     X(cuDevicePrimaryCtxReset, (CUdevice), ()) \
     X(cuDevicePrimaryCtxReset_v2, (CUdevice), ()) \
@@ -77,10 +80,7 @@
     X(cuGraphInstantiateWithFlags, (void *a, CUgraph b, unsigned long long c), (a, b, c)) \
     X(cuGraphLaunch, (CUgraphExec a, CUstream b), (a, b)) \
     X(cuGraphLaunch_ptsz, (CUgraphExec a, CUstream b), (a, b)) \
-    X(cuCtxSetLimit, (CUlimit a, size_t b), (a, b)) \
-    X(cuCtxCreate_v2, (CUcontext *a, unsigned b, CUdevice c), (a, b, c)) \
-    X(cuCtxCreate_v4, (CUcontext *a, void *b, unsigned c, CUdevice d), (a, b, c, d)) \
-    X(cuDevicePrimaryCtxRetain, (CUcontext *a, CUdevice b), (a, b))
+    X(cuCtxSetLimit, (CUlimit a, size_t b), (a, b))
 // clang-format on
 
 #define SP_HOOKS(X) SP_HAND_WRITTEN_HOOKS(X) SP_RETRYING_HOOKS(X)
@@ -124,7 +124,7 @@ void *sp_hook_swap(void *function);
 /* What the driver would have said. Frameworks empty their caches only on its exact code. */
 CUresult sp_hook_result(streampool_status_t status);
 
-/* After a call gave `result`: whether it ran out of memory and we have given some back. */
+/* After a call gave `result`: whether it ran out of memory, and is worth trying again. */
 bool sp_hook_made_room(CUresult result);
 
 #endif

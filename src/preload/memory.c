@@ -40,20 +40,30 @@ bool sp_memory_may_pool(const void *output, size_t size)
     return true;
 }
 
-HOOK(cuMemAlloc_v2)(CUdeviceptr *address, size_t size)
+static CUresult from_pool(CUdeviceptr *address, size_t size, bool in_stream_order)
 {
-    SP_HOOK_BEGIN(REAL(cuMemAlloc_v2), address, size);
-    if (SP_CALLED_BY_UCX() || !sp_memory_may_pool(address, size)) {
-        CUresult result = REAL(cuMemAlloc_v2)(address, size);
-        return sp_hook_made_room(result) ? REAL(cuMemAlloc_v2)(address, size) : result;
-    }
     void *block = NULL;
-    bool in_stream_order = sp_option_number(SP_OPTION_FREE) == SP_FREE_STREAM;
     streampool_status_t status =
         (in_stream_order ? streampool_malloc : streampool_malloc_sync)(&block, size);
     if (!status)
         *address = (uintptr_t)block;
     return sp_hook_result(status);
+}
+
+HOOK(cuMemAlloc_v2)(CUdeviceptr *address, size_t size)
+{
+    SP_HOOK_BEGIN(REAL(cuMemAlloc_v2), address, size);
+    bool for_ucx = SP_CALLED_BY_UCX();
+    if (!for_ucx && sp_memory_may_pool(address, size))
+        return from_pool(address, size, sp_option_number(SP_OPTION_FREE) == SP_FREE_STREAM);
+
+    CUresult result = REAL(cuMemAlloc_v2)(address, size);
+    if (sp_hook_made_room(result))
+        result = REAL(cuMemAlloc_v2)(address, size);
+    /* The capture allows the call, and the only room left is between our blocks. */
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && !for_ucx && !SP_LOAD(has_green_contexts))
+        result = from_pool(address, size, false);
+    return result;
 }
 
 HOOK(cuMemGetInfo_v2)(size_t *free_bytes, size_t *total_bytes)
@@ -67,24 +77,6 @@ HOOK(cuMemGetInfo_v2)(size_t *free_bytes, size_t *total_bytes)
 
 /* ---- Freeing ---- */
 
-CUresult sp_memory_rehearse_free(void)
-{
-    if (!sp_gate_sees_a_capture())
-        return CUDA_SUCCESS;
-    CUdeviceptr tiny = 0;
-    sp_scope_t scope = sp_context_relax();
-    CUresult result = REAL(cuMemAlloc_v2)(&tiny, 1);
-    sp_context_leave(scope);
-    if (result)
-        return CUDA_SUCCESS; /* the block is deferred, so its bytes are safe all the same */
-    if ((result = REAL(cuMemFree_v2)(tiny))) {
-        scope = sp_context_relax();
-        REAL(cuMemFree_v2)(tiny);
-        sp_context_leave(scope);
-    }
-    return result;
-}
-
 /* No address of ours may reach the driver's free, which would take a whole slab or region. */
 static bool is_foreign(streampool_status_t status, void *ptr)
 {
@@ -92,39 +84,24 @@ static bool is_foreign(streampool_status_t status, void *ptr)
     return status == STREAMPOOL_ERROR_FOREIGN_POINTER && sp_host_describe(ptr, &extent) == status;
 }
 
-static bool is_block(void *ptr)
-{
-    void *base = NULL;
-    return streampool_query(ptr, &base, NULL) == STREAMPOOL_SUCCESS && base == ptr;
-}
-
 HOOK(cuMemFree_v2)(CUdeviceptr address)
 {
     static streampool_status_t (*const ways[])(void *) = {
-        [SP_FREE_SYNC] = streampool_free_sync,
+        [SP_FREE_SYNC] = sp_free_like_driver,
         [SP_FREE_DEFERRED] = sp_free_deferred,
         [SP_FREE_STREAM] = sp_free_after_both_streams,
     };
     SP_HOOK_BEGIN(REAL(cuMemFree_v2), address);
     void *ptr = sp_as_pointer(address);
-    int mode = sp_option_number(SP_OPTION_FREE);
-    if (mode == SP_FREE_SYNC && sp_gate_sees_a_capture() && is_block(ptr)) {
-        CUresult result = sp_memory_rehearse_free();
-        if (result)
-            return result;
-    }
-    streampool_status_t status = ways[mode](ptr);
+    streampool_status_t status = ways[sp_option_number(SP_OPTION_FREE)](ptr);
     return !ptr || is_foreign(status, ptr) ? REAL(cuMemFree_v2)(address) : sp_hook_result(status);
 }
 
-/* A fence on the whole context covers the stream, and whatever else the driver would wait for. */
 static CUresult free_async(CUresult (*real)(CUdeviceptr, CUstream), CUdeviceptr address,
                            CUstream stream)
 {
     void *ptr = sp_as_pointer(address);
-    if (sp_gate_sees_a_capture() && is_block(ptr) && sp_stream_is_capturing(stream))
-        return CUDA_ERROR_INVALID_VALUE; /* a graph can free only what a graph allocated */
-    streampool_status_t status = sp_free_deferred(ptr);
+    streampool_status_t status = sp_free_without_waiting(ptr, stream);
     return !ptr || is_foreign(status, ptr) ? real(address, stream) : sp_hook_result(status);
 }
 

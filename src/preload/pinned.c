@@ -1,6 +1,5 @@
 /* The hooks on pinned host memory. Whatever the pool will not serve goes to the driver. */
 #include "host/host.h"
-#include "pool/gate.h"
 #include "preload/memory.h"
 #include "preload/ucx.h"
 
@@ -35,14 +34,7 @@ HOOK(cuMemAllocHost_v2)(void **ptr, size_t size)
 HOOK(cuMemFreeHost)(void *ptr)
 {
     SP_HOOK_BEGIN(REAL(cuMemFreeHost), ptr);
-    sp_extent_t block;
-    if (sp_gate_sees_a_capture() && !sp_host_describe(ptr, &block) &&
-        block.start == (uintptr_t)ptr) {
-        CUresult result = sp_memory_rehearse_free();
-        if (result)
-            return result;
-    }
-    streampool_status_t status = streampool_host_free_sync(ptr);
+    streampool_status_t status = sp_host_free_like_driver(ptr);
     bool foreign = status == STREAMPOOL_ERROR_FOREIGN_POINTER &&
                    streampool_query(ptr, NULL, NULL) == STREAMPOOL_ERROR_FOREIGN_POINTER;
     return !ptr || foreign ? REAL(cuMemFreeHost)(ptr) : sp_hook_result(status);

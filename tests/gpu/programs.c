@@ -23,6 +23,14 @@ TEST(a_default_nvcc_build_is_intercepted)
     assert_contains(output, "allocations   1000, of which 99.9%");
 }
 
+TEST(the_runtime_conforms_bare_and_in_every_mode)
+{
+    shell(0, "tests/conformance/runtime");
+    shell(0, "streampool run -- tests/conformance/runtime");
+    shell(0, "streampool run --free deferred -- tests/conformance/runtime");
+    shell(0, "streampool run --free stream -- tests/conformance/runtime");
+}
+
 TEST(the_threads_example_runs)
 {
     assert_contains(shell(0, "examples/threads"), "every result is right");
@@ -34,6 +42,7 @@ int main(void)
         cmocka_unit_test(slow_kernels_on_many_threads_find_no_wrong_word),
         cmocka_unit_test(the_same_kernels_catch_a_pool_without_fences),
         cmocka_unit_test(a_default_nvcc_build_is_intercepted),
+        cmocka_unit_test(the_runtime_conforms_bare_and_in_every_mode),
         cmocka_unit_test(the_threads_example_runs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,14 +5,6 @@
 
 #define PER_THREAD CU_STREAM_PER_THREAD
 
-static size_t device_free_bytes(void)
-{
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    assert_ok(cuMemGetInfo(&free_bytes, &total_bytes));
-    return free_bytes;
-}
-
 TEST(freed_blocks_merge_and_split_again)
 {
     fix_size("8MiB");

@@ -1,5 +1,5 @@
 /* Under the preload, dlsym still answers for its real caller. This program links no CUDA. */
-#include "support/test.h"
+#include "support/child.h"
 
 #include <dlfcn.h>
 
@@ -46,13 +46,28 @@ TEST(a_failed_lookup_keeps_its_error)
     assert_contains(dlerror(), "no_such_name");
 }
 
-int main(void)
+static int look_up_with_two_interposers(void)
 {
+    void *allocator = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemAlloc_v2");
+    return !dlsym(RTLD_DEFAULT, "interposer_marker") || !strstr(file_of(allocator), "preload");
+}
+
+TEST(another_interposer_and_ours_both_work)
+{
+    assert_ok(run_child("LD_PRELOAD=$PWD/tests/preload/.libs/interposer.so streampool run", "both",
+                        "", 0));
+}
+
+int main(int argc, char **argv)
+{
+    if (argc > 1 && strcmp(argv[1], "both") == 0)
+        return look_up_with_two_interposers();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_preload_is_in_place_and_has_loaded_no_driver),
         cmocka_unit_test(next_is_next_after_the_program),
         cmocka_unit_test(a_local_plugin_sees_its_own_scope),
         cmocka_unit_test(a_failed_lookup_keeps_its_error),
+        cmocka_unit_test(another_interposer_and_ours_both_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

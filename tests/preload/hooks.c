@@ -79,12 +79,35 @@ TEST(only_exact_functions_are_swapped)
     assert_ptr_not_equal(legacy, ptsz);
 }
 
+static size_t range_size_for(const char *module, CUdeviceptr address, void **allocator)
+{
+    void *plugin = dlopen(module, RTLD_NOW | RTLD_LOCAL);
+    assert_non_null(plugin);
+    void *(*lookup)(void *, const char *) =
+        (void *(*)(void *, const char *))dlsym(plugin, "plugin_lookup");
+    *allocator = lookup(RTLD_DEFAULT, "cuMemAlloc_v2");
+    assert_ptr_equal(lookup(driver(), "cuMemAlloc_v2"), *allocator);
+    return ((size_t(*)(CUdeviceptr))dlsym(plugin, "plugin_range_size"))(address);
+}
+
+TEST(ucx_alone_gets_the_real_driver_and_sees_slabs)
+{
+    CUdeviceptr block = address_of(device_alloc(KIB));
+    void *allocator = NULL;
+    assert_int_equal(range_size_for("tests/preload/.libs/plugin.so", block, &allocator), KIB);
+    assert_false(is_the_drivers(allocator));
+    assert_int_equal(range_size_for("tests/preload/.libs/libuct_fake.so", block, &allocator),
+                     16 * MIB);
+    assert_true(is_the_drivers(allocator));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(every_road_to_the_allocator_leads_to_the_pool),
         DEVICE_TEST(the_resolver_is_hooked_in_both_abis_even_through_itself),
         DEVICE_TEST(only_exact_functions_are_swapped),
+        DEVICE_TEST(ucx_alone_gets_the_real_driver_and_sees_slabs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -98,6 +98,21 @@ void slow_kernel(CUstream stream)
             cuLaunchKernel(spin_in_current_context(), 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
 }
 
+void *device_alloc(size_t size)
+{
+    CUdeviceptr address = 0;
+    EXPECT_OK(cuMemAlloc(&address, size));
+    return sp_as_pointer(address);
+}
+
+size_t device_free_bytes(void)
+{
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    EXPECT_OK(cuMemGetInfo(&free_bytes, &total_bytes));
+    return free_bytes;
+}
+
 void fill(void *block, size_t size, unsigned char byte, CUstream stream)
 {
     EXPECT_OK(cuMemsetD8Async(address_of(block), byte, size, stream));

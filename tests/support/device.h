@@ -49,6 +49,11 @@ CUstream create_stream(void);
 /* Queues a kernel that is still running while the test takes its next few steps. */
 void slow_kernel(CUstream stream);
 
+/* From cuMemAlloc, which is expected to work. */
+void *device_alloc(size_t size);
+
+size_t device_free_bytes(void);
+
 void fill(void *block, size_t size, unsigned char byte, CUstream stream);
 
 /* Waits for the current context, and looks at every byte. */

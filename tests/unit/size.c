@@ -55,6 +55,22 @@ TEST(names_the_cause_of_a_bad_size)
     }
 }
 
+TEST(reads_durations)
+{
+    static const struct {
+        const char *text;
+        int milliseconds;
+    } cases[] = {{"3", 3000}, {"2.5s", 2500}, {"500 ms", 500}, {"1min", 60000}, {"Never", 0}};
+    int milliseconds = -1;
+    for (size_t i = 0; i < SP_COUNT(cases); i++) {
+        assert_sound(sp_duration_parse(cases[i].text, &milliseconds));
+        assert_int_equal(milliseconds, cases[i].milliseconds);
+    }
+    assert_contains(sp_duration_parse("0", &milliseconds), "never");
+    assert_contains(sp_duration_parse("1e9", &milliseconds), "a day");
+    assert_contains(sp_duration_parse("3 days", &milliseconds), "unit");
+}
+
 TEST(writes_sizes_for_reading)
 {
     assert_string_equal(SP_SIZE(0), "0 B");
@@ -69,6 +85,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_sizes_as_people_type_them),
         cmocka_unit_test(names_the_cause_of_a_bad_size),
+        cmocka_unit_test(reads_durations),
         cmocka_unit_test(writes_sizes_for_reading),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,106 @@
+"""Runs the same jobs in several processes, each launched its own way, taking turns.
+
+The processes stay alive side by side and alternate run by run, so drift on the machine falls on
+all of them alike. The jobs know nothing of streampool.
+"""
+
+import argparse
+import ctypes
+import hashlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+WARM_UP_RUNS = 3
+LIVE_BYTES, RESERVED_BYTES, ALLOCATIONS, SLABS_TAKEN = (
+    2,
+    5,
+    8,
+    12,
+)  # positions in streampool_stats_t
+
+Job = Callable[[], Any]  # returns a NumPy array, with the device idle
+
+
+@dataclass
+class Run:
+    """One run of one job, and the pool's statistics after it."""
+
+    seconds: float
+    digest: str
+    stats: list[int]
+
+
+def pool_stats() -> list[int]:
+    """The start of this process's streampool_stats_t, or zeros if it is not preloaded."""
+    stats = (ctypes.c_uint64 * (SLABS_TAKEN + 1))()
+    if get_stats := getattr(ctypes.CDLL(None), "streampool_get_stats", None):
+        get_stats(stats, ctypes.c_size_t(ctypes.sizeof(stats)))
+    return list(stats)
+
+
+def serve(jobs: Mapping[str, Job], afterwards: Callable[[], list[int]]) -> None:
+    """Runs each job that is named on standard input, and answers with a line of JSON."""
+    for line in sys.stdin:
+        start = time.perf_counter()
+        result = jobs[line.strip()]()
+        seconds = time.perf_counter() - start
+        run = Run(seconds, hashlib.sha256(result.tobytes()).hexdigest(), afterwards())
+        print(json.dumps(asdict(run)), flush=True)
+
+
+class Arm:
+    """This script again, with --serve, behind a launcher and with some variables set."""
+
+    def __init__(self, launcher: Sequence[str], variables: Mapping[str, str]) -> None:
+        self.process = subprocess.Popen(
+            [*launcher, sys.executable, *sys.argv, "--serve"],
+            env={**os.environ, "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "1", **variables},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, job: str) -> Run:
+        assert self.process.stdin and self.process.stdout
+        print(job, file=self.process.stdin, flush=True)
+        if answer := self.process.stdout.readline():
+            return Run(**json.loads(answer))
+        raise SystemExit(f"{job}: the process ended with status {self.process.wait()}")
+
+    def close(self) -> None:
+        self.process.communicate()
+
+
+def take_turns(arms: Sequence[Arm], job: str, runs: int) -> list[list[Run]]:
+    """Each arm's runs, the warm-up included."""
+    rounds = [[arm.run(job) for arm in arms] for _ in range(WARM_UP_RUNS + runs)]
+    return [list(column) for column in zip(*rounds, strict=True)]
+
+
+def median_ms(runs: Sequence[Run]) -> float:
+    return 1000 * statistics.median(run.seconds for run in runs[WARM_UP_RUNS:])
+
+
+def agree(arms: Sequence[Sequence[Run]]) -> bool:
+    return len({run.digest for runs in arms for run in runs}) == 1
+
+
+def main(
+    description: str | None, serve_jobs: Callable[[], None], compare: Callable[[str, int], bool]
+) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--streampool", default="streampool", help="the command to launch with")
+    parser.add_argument("--runs", type=int, default=15, help="timed runs of each job")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.serve:
+        serve_jobs()
+    elif not compare(arguments.streampool, arguments.runs):
+        sys.exit(1)

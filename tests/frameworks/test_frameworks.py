@@ -1,0 +1,123 @@
+"""Unmodified programs give the same results under `streampool run` as without. Needs a GPU.
+
+`streampool` must be on the PATH. A test whose framework or tool is missing is skipped.
+"""
+
+import importlib.util
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+POOLED = ["streampool", "run", "--stats", "--"]
+ENVIRONMENT = {
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    "OMP_NUM_THREADS": "1",
+    "UCX_TLS": "sm,self,cuda_copy,cuda_ipc",
+    "XLA_FLAGS": "--xla_gpu_deterministic_ops=true --xla_gpu_autotune_level=0",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05",
+}
+
+
+def start(command, **variables):
+    environment = {**os.environ, **ENVIRONMENT, **variables}
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, text=True)
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert process.returncode == 0, output + errors
+    return output, errors
+
+
+def pooled_allocations(errors):
+    return sum(int(count) for count in re.findall(r"allocations +(\d+), of which", errors))
+
+
+def assert_same_and_pooled(bare, pooled):
+    (expected, _), (output, errors) = finish(bare), finish(pooled)
+    assert expected
+    assert output == expected
+    assert pooled_allocations(errors) > 0, errors
+
+
+def need_tool(name):
+    return shutil.which(name) or pytest.skip(f"no {name}")
+
+
+@pytest.mark.parametrize(
+    ("module", "program", "variables"),
+    [
+        ("torch", "with_torch.py plain", {}),
+        ("torch", "with_torch.py plain", {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}),
+        ("torch", "with_torch.py graph", {}),
+        ("torch", "with_torch.py loader", {}),
+        ("torch", "with_torch.py share", {}),
+        ("torch", "with_torch.py profile", {}),
+        ("cupy", "with_cupy.py cached", {}),
+        ("cupy", "with_cupy.py uncached", {}),
+        ("cuda", "with_cufft.py", {}),
+        ("numba", "with_numba.py", {}),
+        ("jax", "with_jax.py", {}),
+        ("jax", "with_jax.py", {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}),
+    ],
+)
+def test_python_program(module, program, variables):
+    if not importlib.util.find_spec(module):
+        pytest.skip(f"no {module}")
+    script, *arguments = program.split()
+    command = [sys.executable, HERE / script, *arguments]
+    assert_same_and_pooled(start(command, **variables), start(POOLED + command, **variables))
+
+
+@pytest.mark.parametrize("transport", ["--mca pml ob1 --mca btl self,smcuda", "--mca pml ucx"])
+def test_cuda_aware_mpi(transport, tmp_path):
+    program = tmp_path / "with_mpi"
+    cuda = Path(need_tool("nvcc")).parents[1]
+    build = [need_tool("mpicc"), HERE / "with_mpi.c", f"-I{cuda}/include", "-o", program]
+    finish(start([*build, f"-L{cuda}/lib64/stubs", "-lcuda"]))
+    launch = ["mpirun", "-n", "2", "--allow-run-as-root", "--oversubscribe", *transport.split()]
+    launch += ["--mca", "opal_cuda_support", "1", "--mca", "pml_ucx_tls", "any"]
+    launch += ["--mca", "pml_ucx_devices", "any"]
+    assert_same_and_pooled(start([*launch, program]), start([*launch, *POOLED, program]))
+
+
+@pytest.mark.parametrize("launcher", [[], POOLED], ids=["bare", "pooled"])
+def test_ucx_perftest(launcher):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    command = [*launcher, need_tool("ucx_perftest"), "-p", port]
+    test = ["-t", "tag_bw", "-m", "cuda", "-s", "1048576", "-n", "200", "-w", "10"]
+    server = start(command)
+    try:
+        listening = f":{int(port):04X} 00000000:0000 0A"
+        while server.poll() is None and listening not in Path("/proc/net/tcp").read_text():
+            time.sleep(0.1)
+        output, errors = finish(start([*command, "127.0.0.1", *test], UCX_PROTO_INFO="y"))
+        finish(server)
+    finally:
+        server.kill()
+    assert "Final:" in output
+    assert "cuda_ipc" in output
+    assert "WARN" not in output + errors
+    assert (pooled_allocations(errors) > 0) == bool(launcher)
+
+
+def test_nsight_compute_sees_kernels():
+    command = [need_tool("ncu"), "--clock-control", "none", "-c", "1", "--metrics"]
+    command += ["launch__grid_size", sys.executable, HERE / "with_cupy.py", "uncached"]
+    output, errors = finish(start(POOLED + command))
+    assert "launch__grid_size" in output
+    assert pooled_allocations(errors) > 0

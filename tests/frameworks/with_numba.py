@@ -1,0 +1,31 @@
+"""Has a child process write into a slice of an array through IPC, and prints the sums."""
+
+import multiprocessing
+
+import numpy
+from numba import cuda
+
+
+@cuda.jit
+def double(values):
+    index = cuda.grid(1)
+    if index < values.size:
+        values[index] *= 2
+
+
+def double_shared(handle):
+    with handle as values:
+        double.forall(values.size)(values)
+        cuda.synchronize()
+
+
+if __name__ == "__main__":
+    arrays = [cuda.to_device(numpy.arange(100000)) for _ in range(3)]
+    handle = arrays[1][1000:3000].get_ipc_handle()
+    child = multiprocessing.get_context("spawn").Process(target=double_shared, args=(handle,))
+    child.start()
+    child.join()
+    expected = numpy.tile(numpy.arange(100000), (3, 1))
+    expected[1, 1000:3000] *= 2
+    assert (numpy.array([array.copy_to_host() for array in arrays]) == expected).all()
+    print(expected.sum(axis=1))

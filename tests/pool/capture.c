@@ -1,0 +1,171 @@
+/* Linked calls during an announced graph capture. */
+#include "support/graph.h"
+#include "support/pool.h"
+
+#include <pthread.h>
+
+#define PER_THREAD CU_STREAM_PER_THREAD
+#define SIZE (2 * MIB)
+
+static streampool_capture_t *begin(CUstream stream, CUstreamCaptureMode mode)
+{
+    streampool_capture_t *capture = NULL;
+    assert_ok(streampool_capture_begin(&capture));
+    assert_ok(cuStreamBeginCapture(stream, mode));
+    return capture;
+}
+
+static CUgraphExec end(CUstream stream, streampool_capture_t *capture)
+{
+    CUgraphExec graph = end_capture(stream);
+    assert_ok(streampool_capture_end(capture));
+    assert_non_null(graph);
+    return graph;
+}
+
+/* However hard the pool is pressed, a replay and a later block share no byte until the release. */
+static void assert_held_until_release(CUgraphExec graph, streampool_capture_t *capture)
+{
+    CUstream stream = create_stream();
+    void *later = NULL;
+    assert_ok(streampool_trim(0));
+    assert_int_equal(streampool_malloc(&later, SIZE), STREAMPOOL_ERROR_OUT_OF_MEMORY);
+    slow_kernel(stream);
+    assert_ok(cuGraphLaunch(graph, stream));
+    assert_ok(streampool_capture_release(capture));
+    fill(later = allocate(SIZE, PER_THREAD), SIZE, 2, PER_THREAD);
+    assert_true(holds(later, SIZE, 2));
+    assert_ok(streampool_free(later));
+    assert_ok(cuGraphExecDestroy(graph));
+}
+
+TEST(a_block_of_the_graphs_own_is_held_in_every_mode_and_on_every_stream)
+{
+    fix_size("2MiB");
+    for (size_t i = 0; i < 2 * SP_COUNT(capture_modes); i++) {
+        CUstream stream = i % 2 ? create_stream() : PER_THREAD;
+        for (int warm_up = 0; warm_up < 600; warm_up++)
+            assert_ok(streampool_free(allocate(SIZE, PER_THREAD)));
+        assert_ok(streampool_trim(0));
+        streampool_capture_t *capture = begin(stream, capture_modes[i / 2]);
+        void *block = allocate(SIZE, stream);
+        fill(block, SIZE, 1, stream);
+        assert_ok(streampool_free_async(block, stream));
+        assert_held_until_release(end(stream, capture), capture);
+    }
+}
+
+TEST(an_older_block_that_is_freed_on_the_capturing_stream_is_held)
+{
+    fix_size("2MiB");
+    for (int warm_up = 0; warm_up < 600; warm_up++)
+        assert_ok(streampool_free(allocate(SIZE, PER_THREAD)));
+    void *block = allocate(SIZE, PER_THREAD);
+    streampool_capture_t *capture = begin(PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    fill(block, SIZE, 1, PER_THREAD);
+    assert_ok(streampool_free(block));
+    assert_held_until_release(end(PER_THREAD, capture), capture);
+}
+
+static streampool_status_t (*way_to_free)(void *);
+
+static void *free_elsewhere(void *block)
+{
+    EXPECT_OK(cuCtxSetCurrent(test_context));
+    EXPECT_OK(way_to_free(block));
+    return NULL;
+}
+
+TEST(a_block_that_another_thread_frees_as_the_capture_ends_is_held)
+{
+    streampool_status_t (*const ways[])(void *) = {streampool_free, streampool_free_sync,
+                                                   streampool_free_detached};
+    fix_size("2MiB");
+    for (size_t round = 0; round < (on_simulator() ? 60 : 6); round++) {
+        CUstream stream = create_stream();
+        pthread_t thread;
+        assert_ok(streampool_trim(0));
+        streampool_capture_t *capture = begin(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        void *block = allocate(SIZE, stream);
+        fill(block, SIZE, 1, stream);
+        way_to_free = ways[round % SP_COUNT(ways)];
+        assert_ok(pthread_create(&thread, NULL, free_elsewhere, block));
+        CUgraphExec graph = end(stream, capture);
+        assert_ok(pthread_join(thread, NULL));
+        assert_held_until_release(graph, capture);
+    }
+}
+
+TEST(a_graph_released_during_a_waiting_free_is_still_waited_for)
+{
+    NEEDS_SIMULATOR();
+    fix_size("2MiB");
+    CUstream stream = create_stream();
+    streampool_capture_t *capture = begin(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    void *block = allocate(SIZE, stream);
+    fill(block, SIZE, 1, stream);
+    CUgraphExec graph = end(stream, capture);
+
+    pthread_t thread;
+    way_to_free = streampool_free_sync;
+    sim_pause_in("cuEventSynchronize");
+    assert_ok(pthread_create(&thread, NULL, free_elsewhere, block));
+    await_waiter();
+    assert_ok(cuGraphLaunch(graph, stream));
+    assert_ok(streampool_capture_release(capture));
+    sim_resume();
+    assert_ok(pthread_join(thread, NULL));
+    fill(allocate(SIZE, PER_THREAD), SIZE, 2, PER_THREAD);
+    assert_true(holds(block, SIZE, 2));
+    assert_ok(cuGraphExecDestroy(graph));
+}
+
+static void *grow_fence_trim_and_run_out(void *unused)
+{
+    void *block = NULL;
+    EXPECT_OK(cuCtxSetCurrent(test_context));
+    for (size_t size = 20 * MIB; size < 50 * MIB; size += 7 * MIB)
+        EXPECT_OK(streampool_free(allocate(size, PER_THREAD)));
+    EXPECT_OK(streampool_trim(0));
+    EXPECT_OK(streampool_malloc_sync(&block, MIB));
+    EXPECT_OK(streampool_free_sync(block));
+    EXPECT(streampool_malloc(&block, 255 * MIB) == STREAMPOOL_ERROR_OUT_OF_MEMORY);
+    return unused;
+}
+
+TEST(a_capture_survives_whatever_another_thread_does)
+{
+    assert_ok(streampool_set_option("max_size", "256MiB"));
+    CUstream stream = create_stream();
+    streampool_capture_t *capture = begin(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    fill(allocate(SIZE, stream), SIZE, 1, stream);
+    on_new_thread(grow_fence_trim_and_run_out, NULL);
+    assert_ok(cuGraphExecDestroy(end(stream, capture)));
+    assert_ok(streampool_capture_release(capture));
+    assert_int_equal(stats().context_syncs, 0);
+}
+
+TEST(a_capture_ends_and_is_released_once)
+{
+    streampool_capture_t *capture = NULL;
+    assert_int_equal(streampool_capture_begin(NULL), STREAMPOOL_ERROR_INVALID_ARGUMENT);
+    assert_ok(streampool_capture_begin(&capture));
+    assert_ok(streampool_capture_release(capture)); /* which ends it too */
+    assert_int_equal(streampool_capture_end(capture), STREAMPOOL_ERROR_INVALID_ARGUMENT);
+    assert_int_equal(streampool_capture_release(capture), STREAMPOOL_ERROR_INVALID_ARGUMENT);
+    assert_ok(streampool_trim(0));
+    assert_int_equal(stats().context_syncs, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        POOL_TEST(a_block_of_the_graphs_own_is_held_in_every_mode_and_on_every_stream),
+        POOL_TEST(an_older_block_that_is_freed_on_the_capturing_stream_is_held),
+        POOL_TEST(a_block_that_another_thread_frees_as_the_capture_ends_is_held),
+        POOL_TEST(a_graph_released_during_a_waiting_free_is_still_waited_for),
+        POOL_TEST(a_capture_survives_whatever_another_thread_does),
+        POOL_TEST(a_capture_ends_and_is_released_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
