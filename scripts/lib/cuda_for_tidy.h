@@ -13,3 +13,4 @@ __device__ unsigned long long atomicAdd(unsigned long long *address, unsigned lo
 extern "C" int cudaConfigureCall(dim3 grid, dim3 block, size_t shared = 0, void *stream = nullptr);
 extern "C" unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared = 0,
                                                 void *stream = nullptr);
+template <class T> cudaError_t cudaMemcpyFromSymbol(void *to, const T &symbol, size_t size);

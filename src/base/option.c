@@ -29,9 +29,9 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
     [SP_OPTION_FREE] = {"free", PREFIX "FREE", "free", SP_TYPE_CHOICE, "sync|deferred|stream",
                         "sync",
                         "What cudaFree means under the preload; only sync suits every program"},
-    [SP_OPTION_DEFERRED_SIZE] =
-        {"deferred_size", PREFIX "DEFERRED_SIZE", "deferred-size", SP_TYPE_SIZE, "SIZE", "256MiB",
-         "Deferred frees beyond this make an allocation wait instead of growing the pool"},
+    [SP_OPTION_DEFERRED_SIZE] = {"deferred_size", PREFIX "DEFERRED_SIZE", "deferred-size",
+                                 SP_TYPE_SIZE, "SIZE", "384MiB",
+                                 "The most free memory that deferred frees may grow a pool by"},
     [SP_OPTION_IDLE_TIME] =
         {"idle_time", PREFIX "IDLE_TIME", "idle-time", SP_TYPE_DURATION, "TIME", "3s",
          "Under the preload, give back memory that lay idle this long; or 'never'"},

@@ -12,6 +12,8 @@
 enum {
     HOLE_REQUESTS = 2,
     IDLE_REQUESTS = 32,
+    /* A fence on a busy context holds up every launch, so deferred frees go in few batches. */
+    DEFERRED_BATCHES = 3,
     /* It takes this many round trips of some bytes to earn the right to keep them. */
     TRIPS_TO_EARN = 8,
     /*
@@ -33,6 +35,11 @@ static bool keeps_nothing(const sp_arena_t *arena)
 static void set_budget(sp_arena_t *arena, uint64_t budget)
 {
     uint64_t base = arena->pool->base_budget;
+    if (arena->stream.kind == STREAMPOOL_ARENA_DEFERRED) {
+        SP_STORE(arena->budget, arena->pool->deferred_limit / DEFERRED_BATCHES);
+        SP_STORE(arena->idle_budget, SP_LOAD(arena->budget));
+        return;
+    }
     SP_STORE(arena->budget, keeps_nothing(arena) ? 0 : sp_max(budget, base));
     SP_STORE(arena->idle_budget,
              base + sp_min(IDLE_REQUESTS * arena->largest_request, IDLE_BUDGET_LIMIT));
@@ -57,6 +64,7 @@ void sp_budget_allow_holes(sp_arena_t *arena)
 void sp_budget_load_base(sp_pool_t *pool)
 {
     pool->base_budget = sp_option_bytes(SP_OPTION_ARENA_SIZE, pool->device_bytes);
+    pool->deferred_limit = sp_option_bytes(SP_OPTION_DEFERRED_SIZE, pool->device_bytes);
 }
 
 void sp_budget_reset(sp_arena_t *arena)

@@ -42,7 +42,7 @@ void sp_budget_allow_holes(sp_arena_t *arena);
 
 /* ---- With the pool's lock held. ---- */
 
-/* Reads the arena_size option. */
+/* Reads the arena_size and deferred_size options. */
 void sp_budget_load_base(sp_pool_t *pool);
 
 /* Forgets what the arena has earned. */

@@ -30,6 +30,27 @@ void sp_defer_flush(sp_pool_t *pool)
         sp_fence_hand_back(pool->deferred_arena, SP_HAND_BACK_ALL);
 }
 
+CUresult sp_defer_await_excess(sp_pool_t *pool)
+{
+    sp_arena_t *arena = pool->deferred_arena;
+    uint64_t fenced = sp_fence_pending_bytes(arena);
+    sp_arena_begin_visit(arena);
+    uint64_t deferred = fenced + arena->cache.bytes;
+    bool owes = arena->owed != NULL; /* the blocks of a released graph */
+    sp_arena_end_visit(arena);
+    bool excess = deferred && deferred + pool->reserve.bytes > pool->deferred_limit;
+    if (!excess && !owes)
+        return CUDA_ERROR_NOT_FOUND;
+
+    CUresult result = excess ? sp_fence_await_oldest(arena) : CUDA_ERROR_NOT_FOUND;
+    if (result != CUDA_ERROR_NOT_FOUND)
+        return result;
+    sp_pool_unlock(pool);
+    sp_defer_flush(pool);
+    sp_pool_lock(pool);
+    return excess ? sp_fence_await_oldest(arena) : CUDA_ERROR_NOT_FOUND;
+}
+
 streampool_status_t sp_defer_or_wait(sp_claim_t claim, bool like_driver)
 {
     sp_pool_t *pool = claim.origin->pool;

@@ -17,6 +17,13 @@ bool sp_defer_covers(const sp_pool_t *pool);
 /* Fences what has been deferred so far, unless a capture is running. Call it with no lock held. */
 void sp_defer_flush(sp_pool_t *pool);
 
+/*
+ * Back-pressure, before growing: if the pool's free and deferred memory is over the deferred_size
+ * option, waits for the oldest deferred frees. CUDA_ERROR_NOT_FOUND if there was no cause or no way
+ * to wait. The caller holds the pool's lock, which this drops meanwhile.
+ */
+CUresult sp_defer_await_excess(sp_pool_t *pool);
+
 /* cudaFree in the sync mode. */
 SP_PRIVATE_API streampool_status_t sp_free_like_driver(void *ptr);
 

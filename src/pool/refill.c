@@ -7,7 +7,7 @@
  *   4. neighbours that are partly in the arena and partly in the reserve;
  *   5. another stream's batch, behind a wait, if much is pending: the wait ties two streams
  *      together, but growing for ever ahead of a slow device is worse;
- *   6. deferred frees, after waiting for them, if there are too many;
+ *   6. deferred frees, after waiting for them, if the pool already holds much free memory;
  *   7. a new slab;
  *   8. another stream's batch, however little is pending;
  *   9. everything that any arena holds, after waiting for the whole context;
@@ -20,7 +20,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
-#include "base/option.h"
+#include "base/size.h"
 #include "pool/arena.h"
 #include "pool/budget.h"
 #include "pool/defer.h"
@@ -106,9 +106,6 @@ static streampool_status_t from_own_batches(refill_t *refill)
 
 static streampool_status_t from_completed_batches(refill_t *refill)
 {
-    sp_pool_unlock(refill->pool);
-    sp_defer_flush(refill->pool);
-    sp_pool_lock(refill->pool);
     sp_fence_poll(refill->pool);
     return from_reserve(refill);
 }
@@ -140,13 +137,11 @@ static streampool_status_t from_another_stream_if_much_is_pending(refill_t *refi
 
 static streampool_status_t from_deferred_frees(refill_t *refill)
 {
-    sp_pool_t *pool = refill->pool;
-    uint64_t most = sp_option_bytes(SP_OPTION_DEFERRED_SIZE, pool->device_bytes);
     streampool_status_t status = NOT_HERE;
-    while (status == NOT_HERE && sp_fence_pending_bytes(pool->deferred_arena) > most) {
-        CUresult result = sp_fence_await_oldest(pool->deferred_arena);
+    while (status == NOT_HERE) {
+        CUresult result = sp_defer_await_excess(refill->pool);
         if (result == CUDA_ERROR_NOT_FOUND)
-            break;
+            return from_reserve(refill);
         status = result ? sp_driver_status(result, "cuEventSynchronize") : from_reserve(refill);
     }
     return status;

@@ -12,7 +12,6 @@
 /* The driver maps memory in pages of this size, so a slab may as well fill its last one. */
 #define DRIVER_PAGE (2 * SP_MIB)
 
-/* A large pool grows by this part of its size, since no block can cross the end of a slab. */
 enum {
     GROWTH_DIVISOR = 16
 };
@@ -129,6 +128,18 @@ static streampool_status_t add_initial(sp_pool_t *pool, uint64_t span, uint64_t 
     return status;
 }
 
+/*
+ * No block can cross the end of a slab, so a pool whose memory is being reused grows in proportion
+ * to its size. One that only fills up, as under a framework's own cache, would waste such a step.
+ */
+static uint64_t step_size(const sp_pool_t *pool)
+{
+    uint64_t slab_size = sp_option_bytes(SP_OPTION_SLAB_SIZE, pool->device_bytes);
+    const streampool_stats_t *stats = &pool->stats;
+    bool reusing = stats->fences_recorded + stats->context_syncs >= stats->slabs_taken / 2;
+    return sp_max(slab_size, reusing ? stats->reserved_bytes / GROWTH_DIVISOR : 0);
+}
+
 streampool_status_t sp_slab_grow(sp_pool_t *pool, uint64_t span)
 {
     uint64_t capacity = sp_slab_capacity(pool);
@@ -138,8 +149,7 @@ streampool_status_t sp_slab_grow(sp_pool_t *pool, uint64_t span)
         return status;
 
     uint64_t exact = fit(span, room);
-    uint64_t slab_size = sp_option_bytes(SP_OPTION_SLAB_SIZE, pool->device_bytes);
-    uint64_t step = fit(sp_max(slab_size, pool->stats.reserved_bytes / GROWTH_DIVISOR), room);
+    uint64_t step = fit(step_size(pool), room);
     if (!pool->tried_initial_size)
         status = add_initial(pool, span, room);
     if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && step > exact)

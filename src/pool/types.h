@@ -120,6 +120,7 @@ struct sp_pool {
     uint64_t cached_in_arenas;
     uint64_t held_by_graphs; /* of the pending bytes; a block counts once for each graph */
     uint64_t base_budget;
+    uint64_t deferred_limit;
     uint64_t fewest_in_reserve; /* these two: since idle.c last looked */
     uint64_t calls_seen;
     sp_list_t slabs; /* newest first */

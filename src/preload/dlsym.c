@@ -51,7 +51,7 @@ static void *find_hook(void *handle, const char *name)
     void *function = lookup(handle, name);
     if (!function)
         return NULL;
-    void *hook = sp_hooks_are_ready() ? sp_hook_swap(function) : function;
+    void *hook = sp_hooks_are_ready() ? sp_hook_swap(name, function) : function;
     if (hook == function)
         return next_dlsym()(handle, name);
     dlerror(); /* as after any lookup that succeeds */

@@ -8,6 +8,8 @@
 #include "pool/reclaim.h"
 #include "preload/ucx.h"
 
+#include <string.h>
+
 sp_real_t sp_real;
 static atomic_bool ready; /* publishes `sp_real` */
 static pthread_mutex_t publish_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -66,14 +68,28 @@ bool sp_hook_made_room(CUresult result)
 
 /* ---- Handing out hooks ---- */
 
-/* A name does not tell its version, signature or default stream. The driver's answer does. */
-void *sp_hook_swap(void *function)
+/*
+ * A name does not tell its version, signature or default stream. The driver's answer does. Under a
+ * profiler, the library that we opened can be a stand-in whose resolver answers with the functions
+ * of the driver behind it; those are known by the name that they are exported under.
+ */
+void *sp_hook_swap(const char *name, void *function)
 {
-#define PAIR(symbol, parameters, arguments) {(void *)sp_real.real_##symbol, (void *)hook_##symbol},
-    void *const pairs[][2] = {SP_HOOKS(PAIR)};
-    for (size_t i = 0; function && !sp_real.passthrough && i < SP_COUNT(pairs); i++)
-        if (function == pairs[i][0])
-            return pairs[i][1];
+#define ENTRY(symbol, parameters, arguments)                                                       \
+    {#symbol, (void *)sp_real.real_##symbol, (void *)hook_##symbol},
+    const struct {
+        const char *symbol;
+        void *real, *hook;
+    } entries[] = {SP_HOOKS(ENTRY)};
+    for (size_t i = 0; function && !sp_real.passthrough && i < SP_COUNT(entries); i++) {
+        Dl_info info;
+        if (!entries[i].real || strncmp(entries[i].symbol, name, strlen(name)) != 0)
+            continue;
+        if (function == entries[i].real || (dladdr(function, &info) && info.dli_saddr == function &&
+                                            strcmp(info.dli_sname, entries[i].symbol) == 0 &&
+                                            strstr(info.dli_fname, "libcuda.so")))
+            return entries[i].hook;
+    }
     return function;
 }
 
@@ -82,7 +98,7 @@ HOOK(cuGetProcAddress)(const char *name, void **function, int version, cuuint64_
     SP_HOOK_BEGIN(REAL(cuGetProcAddress), name, function, version, flags);
     CUresult result = REAL(cuGetProcAddress)(name, function, version, flags);
     if (!result && function && !SP_CALLED_BY_UCX())
-        *function = sp_hook_swap(*function);
+        *function = sp_hook_swap(name, *function);
     return result;
 }
 
@@ -93,7 +109,7 @@ HOOK(cuGetProcAddress_v2)
     SP_HOOK_BEGIN(REAL(cuGetProcAddress_v2), name, function, version, flags, status);
     CUresult result = REAL(cuGetProcAddress_v2)(name, function, version, flags, status);
     if (!result && function && !SP_CALLED_BY_UCX())
-        *function = sp_hook_swap(*function);
+        *function = sp_hook_swap(name, *function);
     return result;
 }
 

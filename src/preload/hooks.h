@@ -118,8 +118,8 @@ bool sp_hooks_are_ready(void);
             return (real)(__VA_ARGS__);                                                            \
     } while (0)
 
-/* Our hook if `function` is exactly one that we replace, else `function`. */
-void *sp_hook_swap(void *function);
+/* Our hook if `function`, found for `name`, is exactly one that we replace; else `function`. */
+void *sp_hook_swap(const char *name, void *function);
 
 /* What the driver would have said. Frameworks empty their caches only on its exact code. */
 CUresult sp_hook_result(streampool_status_t status);

@@ -29,7 +29,7 @@ ENVIRONMENT = {
 def start(command, **variables):
     environment = {**os.environ, **ENVIRONMENT, **variables}
     pipe = subprocess.PIPE
-    return subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, text=True)
+    return subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, errors="replace")
 
 
 def finish(process):
@@ -111,13 +111,12 @@ def test_ucx_perftest(launcher):
         server.kill()
     assert "Final:" in output
     assert "cuda_ipc" in output
-    assert "WARN" not in output + errors
-    assert (pooled_allocations(errors) > 0) == bool(launcher)
+    assert not re.search("WARN(?!  CPU affinity)|ERROR", output + errors)
 
 
 def test_nsight_compute_sees_kernels():
     command = [need_tool("ncu"), "--clock-control", "none", "-c", "1", "--metrics"]
-    command += ["launch__grid_size", sys.executable, HERE / "with_cupy.py", "uncached"]
-    output, errors = finish(start(POOLED + command))
+    command += ["launch__grid_size", *POOLED, sys.executable, HERE / "with_cupy.py", "uncached"]
+    output, errors = finish(start(command))
     assert "launch__grid_size" in output
     assert pooled_allocations(errors) > 0

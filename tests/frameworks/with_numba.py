@@ -6,16 +6,9 @@ import numpy
 from numba import cuda
 
 
-@cuda.jit
-def double(values):
-    index = cuda.grid(1)
-    if index < values.size:
-        values[index] *= 2
-
-
 def double_shared(handle):
     with handle as values:
-        double.forall(values.size)(values)
+        values.copy_to_device(2 * values.copy_to_host())
         cuda.synchronize()
 
 
