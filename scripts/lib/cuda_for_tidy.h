@@ -1,5 +1,7 @@
 // What nvcc would declare, so that a clang-tidy older than the CUDA headers can read .cu files.
 #pragma clang system_header
+#include <stdlib.h>
+
 #include <cuda_runtime.h>
 
 #undef __global__

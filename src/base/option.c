@@ -30,7 +30,7 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
                         "sync",
                         "What cudaFree means under the preload; only sync suits every program"},
     [SP_OPTION_DEFERRED_SIZE] = {"deferred_size", PREFIX "DEFERRED_SIZE", "deferred-size",
-                                 SP_TYPE_SIZE, "SIZE", "384MiB",
+                                 SP_TYPE_SIZE, "SIZE", "352MiB",
                                  "The most free memory that deferred frees may grow a pool by"},
     [SP_OPTION_IDLE_TIME] =
         {"idle_time", PREFIX "IDLE_TIME", "idle-time", SP_TYPE_DURATION, "TIME", "3s",

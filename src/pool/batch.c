@@ -30,8 +30,8 @@ CUresult sp_batch_need_event(const sp_pool_t *pool, sp_batch_t *batch)
 sp_batch_t *sp_batch_open(sp_arena_t *arena)
 {
     sp_pool_t *pool = arena->pool;
-    sp_batch_t *batch = sp_list_is_empty(&arena->batches) ? NULL : sp_batch_at(arena->batches.prev);
-    if (batch && !batch->recorded && !batch->pins) {
+    sp_batch_t *batch = sp_batch_at(arena->batches.prev);
+    if (!sp_list_is_empty(&arena->batches) && !batch->recorded && !batch->pins) {
         batch->serial = ++pool->batch_serial;
         return batch;
     }

@@ -1,8 +1,8 @@
 /*
  * The sources are tried from the cheapest to the dearest:
  *
- *   1. the reserve;
- *   2. the arena's own batches, which its stream need not wait for;
+ *   1. the arena's own batches, which its stream need not wait for;
+ *   2. the reserve;
  *   3. batches whose fences have completed meanwhile;
  *   4. neighbours that are partly in the arena and partly in the reserve;
  *   5. another stream's batch, behind a wait, if much is pending: the wait ties two streams
@@ -200,14 +200,13 @@ static streampool_status_t from_everywhere(refill_t *refill)
     return status;
 }
 
-/* The sources after the first, which call the driver. Call it with no lock held. */
+/* The sources after the first two, which call the driver. Call it with no lock held. */
 static streampool_status_t from_further_afield(refill_t *refill)
 {
     static streampool_status_t (*const sources[])(refill_t *) = {
-        from_own_batches,       from_completed_batches,
-        from_arena_and_reserve, from_another_stream_if_much_is_pending,
-        from_deferred_frees,    from_new_slab,
-        from_another_stream,    from_everywhere,
+        from_completed_batches, from_arena_and_reserve, from_another_stream_if_much_is_pending,
+        from_deferred_frees,    from_new_slab,          from_another_stream,
+        from_everywhere,
     };
     sp_scope_t scope;
     CUresult result = sp_pool_enter(refill->pool, &scope);
@@ -236,7 +235,9 @@ static streampool_status_t from_anywhere(refill_t *refill)
     sp_pool_lock(refill->pool);
     refill->arena->refills++;
     refill->arena->largest_request = sp_max(refill->arena->largest_request, refill->span);
-    streampool_status_t status = from_reserve(refill);
+    streampool_status_t status = from_own_batches(refill);
+    if (status == NOT_HERE)
+        status = from_reserve(refill);
     sp_pool_unlock(refill->pool);
     return status == NOT_HERE ? from_further_afield(refill) : status;
 }

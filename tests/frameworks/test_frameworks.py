@@ -38,7 +38,7 @@ def finish(process):
     finally:
         process.kill()
     assert process.returncode == 0, output + errors
-    return output, errors
+    return output.replace("\0", ""), errors  # mpirun's notices leave a NUL
 
 
 def pooled_allocations(errors):
