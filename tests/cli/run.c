@@ -78,6 +78,11 @@ TEST(options_reach_the_program)
                     "CUDA_ERROR_OUT_OF_MEMORY");
 }
 
+TEST(a_program_with_no_cuda_is_left_alone_on_a_machine_with_none)
+{
+    assert_string_equal(shell(0, "streampool run --driver /nonexistent -- /bin/true"), "");
+}
+
 TEST(keeps_other_preloads)
 {
     assert_contains(
@@ -110,6 +115,7 @@ int main(void)
         cmocka_unit_test(says_once_that_nothing_was_intercepted),
         cmocka_unit_test(says_when_a_process_gave_no_summary),
         cmocka_unit_test(options_reach_the_program),
+        cmocka_unit_test(a_program_with_no_cuda_is_left_alone_on_a_machine_with_none),
         cmocka_unit_test(keeps_other_preloads),
         cmocka_unit_test(the_simulator_is_chosen_explicitly_and_labelled),
         cmocka_unit_test(the_linked_example_runs),

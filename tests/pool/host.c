@@ -130,7 +130,6 @@ int main(void)
         POOL_TEST(a_large_request_does_not_burden_later_ones),
         POOL_TEST(bad_input_gets_its_status),
         POOL_TEST(threads_never_share_a_byte),
-        POOL_TEST(bad_input_gets_its_status),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

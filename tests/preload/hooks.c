@@ -1,5 +1,6 @@
 /* A driver-API program that runs under the preload and looks at the pool beneath it. */
 #include "support/device.h"
+#include "support/shell.h"
 
 #include <dlfcn.h>
 #include <streampool/streampool.h>
@@ -101,13 +102,29 @@ TEST(ucx_alone_gets_the_real_driver_and_sees_slabs)
     assert_true(is_the_drivers(allocator));
 }
 
-int main(void)
+static int load_ucx(void)
 {
+    void *plugin = dlopen("tests/preload/.libs/libuct_fake.so", RTLD_NOW);
+    return !plugin || ((size_t(*)(CUdeviceptr))dlsym(plugin, "plugin_range_size"))(0) != 0;
+}
+
+TEST(ucx_in_reloc_mode_gets_a_warning)
+{
+    assert_contains(shell(0, "UCX_MEM_CUDA_HOOK_MODE=reloc tests/preload/hooks ucx"),
+                    "past the pool");
+    assert_string_equal(shell(0, "tests/preload/hooks ucx"), "");
+}
+
+int main(int argc, char **argv)
+{
+    if (argc > 1 && strcmp(argv[1], "ucx") == 0)
+        return load_ucx();
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(every_road_to_the_allocator_leads_to_the_pool),
         DEVICE_TEST(the_resolver_is_hooked_in_both_abis_even_through_itself),
         DEVICE_TEST(only_exact_functions_are_swapped),
         DEVICE_TEST(ucx_alone_gets_the_real_driver_and_sees_slabs),
+        DEVICE_TEST(ucx_in_reloc_mode_gets_a_warning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,8 +5,7 @@
 
 static int marker;
 
-__attribute__((visibility("default"), no_sanitize_address, no_sanitize_thread)) void *
-dlsym(void *handle, const char *name)
+__attribute__((visibility("default"))) void *dlsym(void *handle, const char *name)
 {
     if (name[0] == 'i' && name[1] == 'n' && strcmp(name, "interposer_marker") == 0)
         return &marker;

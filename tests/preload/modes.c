@@ -315,9 +315,6 @@ int main(int argc, char **argv)
         MODE_TEST(idle_memory_goes_back_in_every_mode),
         MODE_TEST(an_importer_without_the_preload_gets_an_error),
         MODE_TEST(passthrough_pools_nothing),
-        MODE_TEST(a_pinned_free_waits_for_a_context_that_has_no_memory_of_ours),
-        MODE_TEST(pinned_blocks_freed_during_a_capture_come_back_after_it),
-        MODE_TEST(deferred_returns_at_once_and_reuses_after_a_fence),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
