@@ -61,13 +61,15 @@ TEST(says_once_that_nothing_was_intercepted)
                     "nothing was intercepted");
 }
 
+/* With no idle thread: ThreadSanitizer cannot start one in a program that was not built for it. */
 TEST(says_when_a_process_gave_no_summary)
 {
-    assert_contains(shell(0, "streampool run --stats -- python3 -c 'import ctypes as c, os;"
-                             "d = c.CDLL(\"libcuda.so.1\"); p = c.c_void_p(); d.cuInit(0);"
-                             "d.cuDevicePrimaryCtxRetain(c.byref(p), 0); d.cuCtxSetCurrent(p);"
-                             "os._exit(d.cuMemAlloc_v2(c.byref(p), c.c_size_t(1)))'"),
-                    "1 of the 1 processes that used the pool gave no summary");
+    assert_contains(
+        shell(0, "streampool run --stats --idle-time never -- python3 -c 'import ctypes as c, os;"
+                 "d = c.CDLL(\"libcuda.so.1\"); p = c.c_void_p(); d.cuInit(0);"
+                 "d.cuDevicePrimaryCtxRetain(c.byref(p), 0); d.cuCtxSetCurrent(p);"
+                 "os._exit(d.cuMemAlloc_v2(c.byref(p), c.c_size_t(1)))'"),
+        "1 of the 1 processes that used the pool gave no summary");
 }
 
 TEST(options_reach_the_program)
