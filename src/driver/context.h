@@ -43,11 +43,11 @@ typedef struct sp_scope {
 } sp_scope_t;
 
 /* Lets this thread allocate and query events without ruining a graph capture. */
-SP_PRIVATE_API sp_scope_t sp_context_relax(void);
+sp_scope_t sp_context_relax(void);
 
 /* The same, and makes a context that still exists current. Leave it even if this fails. */
 CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope);
 
-SP_PRIVATE_API void sp_context_leave(sp_scope_t scope);
+void sp_context_leave(sp_scope_t scope);
 
 #endif
