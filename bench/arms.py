@@ -18,12 +18,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 WARM_UP_RUNS = 3
-LIVE_BYTES, RESERVED_BYTES, ALLOCATIONS, SLABS_TAKEN = (
-    2,
-    5,
-    8,
-    12,
-)  # positions in streampool_stats_t
+ALLOCATIONS, SLABS_TAKEN = 8, 12  # positions in streampool_stats_t
 
 Job = Callable[[], Any]  # returns a NumPy array, with the device idle
 
@@ -73,6 +68,13 @@ class Arm:
         if answer := self.process.stdout.readline():
             return Run(**json.loads(answer))
         raise SystemExit(f"{job}: the process ended with status {self.process.wait()}")
+
+    def device_mib(self) -> int:
+        """All the device memory that the process holds, its context included."""
+        query = ["--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+        rows = subprocess.check_output(["nvidia-smi", *query], text=True).splitlines()
+        used = dict(row.split(", ") for row in rows)
+        return int(used[str(self.process.pid)])
 
     def close(self) -> None:
         self.process.communicate()

@@ -3,17 +3,7 @@
 import os
 import statistics
 
-from arms import (
-    LIVE_BYTES,
-    RESERVED_BYTES,
-    Arm,
-    agree,
-    main,
-    median_ms,
-    pool_stats,
-    serve,
-    take_turns,
-)
+from arms import Arm, agree, main, median_ms, pool_stats, serve, take_turns
 from jobs import ALL_JOBS, turn_cupy_cache_off
 
 CACHE_OFF = "PYTORCH_NO_CUDA_MEMORY_CACHING"
@@ -33,7 +23,7 @@ def compare(streampool: str, runs: int) -> bool:
     arms = [Arm(launcher, cache) for cache in ({CACHE_OFF: "1"}, {}) for launcher in launchers]
     print(
         "| program | bare, ms | pooled, ms | times faster | results "
-        "| cache, ms | cache and pool, ms | live MiB | reserved MiB |\n"
+        "| cache, ms | cache and pool, ms | cache, MiB | cache and pool, MiB |\n"
         "|---|--:|--:|--:|---|--:|--:|--:|--:|"
     )
     speed_ups = []
@@ -42,11 +32,10 @@ def compare(streampool: str, runs: int) -> bool:
         bare, pooled, cached, both = take_turns(arms, job, runs)
         speed_ups.append(median_ms(bare) / median_ms(pooled))
         same = agree([bare, pooled])
-        live, reserved = (both[-1].stats[i] for i in (LIVE_BYTES, RESERVED_BYTES))
         print(
             f"| {job} | {median_ms(bare):.0f} | {median_ms(pooled):.0f} | {speed_ups[-1]:.2f} "
             f"| {'identical' if same else 'DIFFERENT'} | {median_ms(cached):.0f} "
-            f"| {median_ms(both):.0f} | {live >> 20} | {reserved >> 20} |",
+            f"| {median_ms(both):.0f} | {arms[2].device_mib()} | {arms[3].device_mib()} |",
             flush=True,
         )
         passed = passed and same

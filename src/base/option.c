@@ -19,7 +19,7 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
     [SP_OPTION_MAX_SIZE] = {"max_size", PREFIX "MAX_SIZE", "max-size", SP_TYPE_LIMIT, "SIZE",
                             "unlimited", "The most memory that each pool may reserve"},
     [SP_OPTION_SLAB_SIZE] = {"slab_size", PREFIX "SLAB_SIZE", "slab-size", SP_TYPE_SIZE, "SIZE",
-                             "16MiB", "The smallest step by which a pool grows while it has room"},
+                             "16MiB", "The usual step by which a pool grows while it has room"},
     [SP_OPTION_ARENA_SIZE] = {"arena_size", PREFIX "ARENA_SIZE", "arena-size", SP_TYPE_SIZE, "SIZE",
                               "16MiB",
                               "Free memory that a stream may keep; a busy stream earns more"},

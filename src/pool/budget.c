@@ -12,8 +12,6 @@
 enum {
     HOLE_REQUESTS = 2,
     IDLE_REQUESTS = 32,
-    /* A fence on a busy context holds up every launch, so deferred frees go in few batches. */
-    DEFERRED_BATCHES = 3,
     /* It takes this many round trips of some bytes to earn the right to keep them. */
     TRIPS_TO_EARN = 8,
     /*
@@ -36,7 +34,11 @@ static void set_budget(sp_arena_t *arena, uint64_t budget)
 {
     uint64_t base = arena->pool->base_budget;
     if (arena->stream.kind == STREAMPOOL_ARENA_DEFERRED) {
-        SP_STORE(arena->budget, arena->pool->deferred_limit / DEFERRED_BATCHES);
+        /*
+         * A fence on a busy context holds up every launch, so the batches are as large as they can
+         * be while the rest of the limit keeps the device fed.
+         */
+        SP_STORE(arena->budget, arena->pool->deferred_limit / 3 * 2);
         SP_STORE(arena->idle_budget, SP_LOAD(arena->budget));
         return;
     }

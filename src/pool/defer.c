@@ -61,6 +61,7 @@ streampool_status_t sp_defer_or_wait(sp_claim_t claim, bool like_driver)
     if (result)
         return sp_driver_status(result, "waiting for the context");
     sp_pool_lock(pool);
+    pool->recycled_bytes += sp_range_size(claim.block);
     sp_use_forget(claim.block);
     sp_arena_begin_visit(pool->sync_arena);
     sp_arena_count_free(pool->sync_arena, claim.origin, claim.block);

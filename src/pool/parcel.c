@@ -23,8 +23,10 @@ void sp_parcel_pack_ranges(sp_parcel_t *parcel, sp_arena_t *arena, uint64_t hole
 {
     uint64_t before = arena->cache.bytes;
     add_ranges(parcel, sp_cache_evict(&arena->cache, arena, hole_size));
-    arena->handed_back += before - arena->cache.bytes;
-    arena->pool->stats.pending_bytes += before - arena->cache.bytes;
+    uint64_t packed = before - arena->cache.bytes;
+    arena->handed_back += packed;
+    arena->pool->stats.pending_bytes += packed;
+    arena->pool->recycled_bytes += packed;
 }
 
 void sp_parcel_pack_all(sp_parcel_t *parcel, sp_arena_t *arena)

@@ -131,13 +131,13 @@ static streampool_status_t add_initial(sp_pool_t *pool, uint64_t span, uint64_t 
 /*
  * No block can cross the end of a slab, so a pool whose memory is being reused grows in proportion
  * to its size. One that only fills up, as under a framework's own cache, would waste such a step.
+ * Programs repeat their sizes, so a step leaves out the tail that another such request cannot use.
  */
-static uint64_t step_size(const sp_pool_t *pool)
+static uint64_t step_size(const sp_pool_t *pool, uint64_t span)
 {
-    uint64_t slab_size = sp_option_bytes(SP_OPTION_SLAB_SIZE, pool->device_bytes);
-    const streampool_stats_t *stats = &pool->stats;
-    bool reusing = stats->fences_recorded + stats->context_syncs >= stats->slabs_taken / 2;
-    return sp_max(slab_size, reusing ? stats->reserved_bytes / GROWTH_DIVISOR : 0);
+    uint64_t earned = sp_min(pool->stats.reserved_bytes, pool->recycled_bytes) / GROWTH_DIVISOR;
+    uint64_t step = sp_max(sp_option_bytes(SP_OPTION_SLAB_SIZE, pool->device_bytes), earned);
+    return step - step % span;
 }
 
 streampool_status_t sp_slab_grow(sp_pool_t *pool, uint64_t span)
@@ -149,7 +149,7 @@ streampool_status_t sp_slab_grow(sp_pool_t *pool, uint64_t span)
         return status;
 
     uint64_t exact = fit(span, room);
-    uint64_t step = fit(step_size(pool), room);
+    uint64_t step = fit(step_size(pool, span), room);
     if (!pool->tried_initial_size)
         status = add_initial(pool, span, room);
     if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && step > exact)

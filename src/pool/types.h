@@ -119,6 +119,7 @@ struct sp_pool {
     streampool_stats_t stats; /* allocations and frees: only those of arenas since reused */
     uint64_t cached_in_arenas;
     uint64_t held_by_graphs; /* of the pending bytes; a block counts once for each graph */
+    uint64_t recycled_bytes; /* all that arenas have handed back, and waiting frees returned */
     uint64_t base_budget;
     uint64_t deferred_limit;
     uint64_t fewest_in_reserve; /* these two: since idle.c last looked */

@@ -101,6 +101,21 @@ TEST(uneven_requests_reach_nearly_all_of_the_device)
     assert_in_range(live, capacity / 100 * 95, capacity);
 }
 
+/* As under a framework's own cache, which frees nothing. */
+TEST(a_pool_that_only_fills_up_reserves_no_more_than_the_driver_would)
+{
+    static const size_t sizes[] = {9 * MIB, 5 * MIB, 100 * MIB + 1, 12 * MIB};
+    size_t bare = 0;
+    for (size_t i = 0; i < 200; i++) {
+        void *block = NULL;
+        assert_ok(streampool_malloc_sync(&block, sizes[i / 50]));
+        assert_ok(streampool_malloc_sync(&block, KIB));
+        assert_ok(streampool_free_sync(block));
+        bare += sp_align_up(sizes[i / 50], 2 * MIB);
+    }
+    assert_in_range(stats().reserved_bytes, 0, bare);
+}
+
 TEST(growth_falls_back_to_the_exact_size)
 {
     NEEDS_SIMULATOR();
@@ -281,6 +296,7 @@ int main(void)
         POOL_TEST(after_a_producer_and_a_consumer_park_a_large_request_succeeds),
         POOL_TEST(a_producer_far_ahead_of_the_device_does_not_grow_for_ever),
         POOL_TEST(uneven_requests_reach_nearly_all_of_the_device),
+        POOL_TEST(a_pool_that_only_fills_up_reserves_no_more_than_the_driver_would),
         POOL_TEST(growth_falls_back_to_the_exact_size),
         POOL_TEST(the_limit_is_exact_and_running_out_loses_nothing),
         POOL_TEST(a_share_is_of_the_device),
