@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/tests \
-	$(CUDA_CPPFLAGS) $(JEMALLOC_CPPFLAGS) $(CMOCKA_CFLAGS)
+	$(CUDA_CPPFLAGS) $(JEMALLOC_CPPFLAGS) $(UCX_CPPFLAGS) $(CRYPTO_CFLAGS) $(CMOCKA_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-plt -Wall -Wextra -Wshadow -Wconversion \
 	-Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
 
@@ -23,7 +23,8 @@ pkgconfig_DATA = streampool.pc
 # The tests link this too, to reach the insides.
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES = \
-	src/base/biased_lock.c src/base/biased_lock.h src/base/compiler.h src/base/error.c \
+	src/base/background.c src/base/background.h src/base/biased_lock.c \
+	src/base/biased_lock.h src/base/clock.h src/base/compiler.h src/base/error.c \
 	src/base/error.h src/base/fork.h src/base/list.h src/base/log.c src/base/log.h \
 	src/base/meta.c src/base/meta.h src/base/option.c src/base/option.h src/base/size.c \
 	src/base/size.h src/base/spinlock.c src/base/spinlock.h src/base/suggest.c \
@@ -34,14 +35,15 @@ libcore_la_SOURCES = \
 	src/driver/driver.h \
 	src/pool/arena.c src/pool/arena.h src/pool/batch.c src/pool/batch.h src/pool/bind.c \
 	src/pool/block.c src/pool/block.h src/pool/budget.c src/pool/budget.h src/pool/capture.c \
-	src/pool/capture.h src/pool/defer.c src/pool/defer.h src/pool/entry.h src/pool/fence.c \
-	src/pool/fence.h src/pool/free.h src/pool/gate.c src/pool/gate.h src/pool/idle.c \
-	src/pool/idle.h src/pool/ipc.h src/pool/ipc_export.c src/pool/ipc_import.c \
-	src/pool/parcel.c src/pool/parcel.h src/pool/place.c src/pool/place.h src/pool/pool.c \
-	src/pool/pool.h src/pool/reclaim.c src/pool/reclaim.h src/pool/refill.c \
-	src/pool/refill.h src/pool/slab.c src/pool/slab.h src/pool/stats.c src/pool/stats.h \
-	src/pool/summary.c src/pool/thread.c src/pool/thread.h src/pool/types.h src/pool/use.c \
-	src/pool/use.h src/pool/wait.c src/pool/wait.h \
+	src/pool/capture.h src/pool/defer.c src/pool/defer.h src/pool/entry.h src/pool/export.c \
+	src/pool/export.h src/pool/fence.c src/pool/fence.h src/pool/free.h src/pool/gate.c \
+	src/pool/gate.h src/pool/idle.c src/pool/idle.h src/pool/ipc.h src/pool/ipc_export.c \
+	src/pool/ipc_import.c src/pool/loan.c src/pool/loan.h src/pool/parcel.c \
+	src/pool/parcel.h src/pool/place.c src/pool/place.h src/pool/pool.c src/pool/pool.h \
+	src/pool/reclaim.c src/pool/reclaim.h src/pool/refill.c src/pool/refill.h \
+	src/pool/slab.c src/pool/slab.h src/pool/stats.c src/pool/stats.h src/pool/summary.c \
+	src/pool/thread.c src/pool/thread.h src/pool/types.h src/pool/use.c src/pool/use.h \
+	src/pool/wait.c src/pool/wait.h \
 	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
 	src/host/state.h
 libcore_la_LIBADD = libfast.la $(JEMALLOC_LIBS)
@@ -69,15 +71,50 @@ libstreampool_preload_la_SOURCES = \
 libstreampool_preload_la_LIBADD = libstreampool.la
 libstreampool_preload_la_LDFLAGS = $(library_flags) -avoid-version -Wl,-rpath,'$$ORIGIN'
 
+# ---- libstreampool-peer ----
+
+if HAVE_UCX
+pkginclude_HEADERS += include/streampool/peer.h
+pkgconfig_DATA += streampool-peer.pc
+
+# The tests link this too.
+noinst_LTLIBRARIES += libpeer.la
+libpeer_la_SOURCES = \
+	src/peer/address.c src/peer/address.h src/peer/buffer.c src/peer/buffer.h \
+	src/peer/carrier.c src/peer/carrier.h src/peer/channel.c src/peer/channel.h \
+	src/peer/connect.c src/peer/describe.h src/peer/engine.c src/peer/engine.h \
+	src/peer/fault.h src/peer/handshake.c src/peer/handshake.h src/peer/library.c \
+	src/peer/library.h src/peer/link.c src/peer/link.h src/peer/listener.c \
+	src/peer/listener.h src/peer/move.c src/peer/numbered.h src/peer/queue.c \
+	src/peer/queue.h src/peer/receive.c src/peer/receive.h src/peer/request.c \
+	src/peer/request.h src/peer/route.c src/peer/route.h src/peer/send.c src/peer/send.h \
+	src/peer/share.c src/peer/share.h src/peer/socket.c src/peer/socket.h src/peer/stats.c \
+	src/peer/stats.h src/peer/threshold.c src/peer/threshold.h src/peer/transfer.c \
+	src/peer/transfer.h src/peer/ucx.c src/peer/ucx.h src/peer/wire.h
+libpeer_la_LIBADD = $(CRYPTO_LIBS)
+
+lib_LTLIBRARIES += libstreampool-peer.la
+libstreampool_peer_la_SOURCES =
+libstreampool_peer_la_LIBADD = libpeer.la libstreampool.la
+libstreampool_peer_la_LDFLAGS = $(libstreampool_la_LDFLAGS) -Wl,-rpath,'$$ORIGIN'
+endif
+
 # ---- The simulated driver, in a folder of its own so that nothing finds it by accident ----
 
 simdir = $(pkglibdir)/sim
-sim_LTLIBRARIES = sim/libcuda.la
+sim_LTLIBRARIES = sim/libnvidia-ml.la sim/libcuda.la
 sim_libcuda_la_SOURCES = \
 	src/sim/call.c src/sim/capture.c src/sim/checker.c src/sim/context.c src/sim/event.c \
-	src/sim/internal.h src/sim/memory.c src/sim/pointer.c src/sim/queue.c src/sim/resolver.c \
-	src/sim/sim.h src/sim/stream.c src/sim/transfer.c src/sim/vclock.c
-sim_libcuda_la_LDFLAGS = $(library_flags) -version-info 1:0:0
+	src/sim/internal.h src/sim/ipc.c src/sim/memory.c src/sim/pointer.c src/sim/queue.c \
+	src/sim/resolver.c src/sim/sim.h src/sim/stream.c src/sim/transfer.c \
+	src/sim/unsupported.c src/sim/vclock.c
+sim_libnvidia_ml_la_SOURCES = src/sim/nvml.c
+sim_libnvidia_ml_la_LDFLAGS = $(library_flags) -version-info 1:0:0
+
+# It brings the other along, for UCX to find.
+sim_libcuda_la_LDFLAGS = $(sim_libnvidia_ml_la_LDFLAGS) -Wl,-rpath,'$$ORIGIN' \
+	-Wl,--push-state,--no-as-needed,sim/.libs/libnvidia-ml.so,--pop-state
+EXTRA_sim_libcuda_la_DEPENDENCIES = sim/libnvidia-ml.la
 
 # Gives the build tree the layout of an install.
 all-local: sim/libcuda.la libstreampool.la
@@ -89,9 +126,15 @@ bin_PROGRAMS = bin/streampool
 bin_streampool_SOURCES = \
 	src/cli/bench.c src/cli/churn.c src/cli/churn.h src/cli/churn_streampool.c src/cli/cli.h \
 	src/cli/flags.c src/cli/info.c src/cli/installed.c src/cli/main.c src/cli/run.c \
-	src/cli/supervise.c
+	src/cli/supervise.c src/cli/values.c src/cli/values.h
 bin_streampool_LDADD = libstreampool.la -lm
 bin_streampool_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib'
+if HAVE_UCX
+bin_streampool_SOURCES += src/cli/bench_peer.c src/cli/exchange.c src/cli/exchange.h
+bin_streampool_LDADD += libstreampool-peer.la
+else
+bin_streampool_SOURCES += src/cli/no_peers.c
+endif
 
 # ---- Programs that use CUDA ----
 

@@ -29,6 +29,7 @@ AC_SUBST([FAST_TLS_CFLAGS])
 
 SP_WITH_CUDA
 SP_WITH_JEMALLOC
+SP_WITH_UCX
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka >= 1.1], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
@@ -36,11 +37,12 @@ AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
-AC_CONFIG_FILES([Makefile streampool.pc])
+AC_CONFIG_FILES([Makefile streampool.pc streampool-peer.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([
   CUDA headers    $cuda_include
   nvcc            ${NVCC:-none; only the GPU tests need it}
   metadata heap   $metadata_heap
+  UCX, for peers  $with_ucx
   tests (CMocka)  $have_cmocka])

@@ -23,7 +23,7 @@ typedef struct streampool_stats {
 
     uint64_t live_bytes;     /* allocated and not yet freed */
     uint64_t cached_bytes;   /* free, in an arena or in the shared reserve */
-    uint64_t pending_bytes;  /* free, behind a fence that has not been seen to complete */
+    uint64_t pending_bytes;  /* free, behind a fence or a transfer that has not been seen to end */
     uint64_t reserved_bytes; /* taken from the driver */
     /* Exact with one arena. With more, it can be off by as much as they cache. */
     uint64_t peak_live_bytes;
@@ -41,6 +41,8 @@ typedef struct streampool_stats {
     uint64_t fence_queries;   /* cuEventQuery */
     uint64_t fence_waits;     /* cuStreamWaitEvent */
     uint64_t context_syncs;   /* waits on the host for the whole context */
+
+    uint64_t exported_bytes; /* of the reserved: slabs that UCX may have mapped in other processes */
 } streampool_stats_t;
 
 typedef enum streampool_arena_kind {

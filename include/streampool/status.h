@@ -34,7 +34,28 @@ typedef enum streampool_status {
     /* The stream is capturing a graph that was not announced, or that the call cannot serve. */
     STREAMPOOL_ERROR_CAPTURE = 12,
     /* The handle is not one of ours, or its exporter is gone or out of reach. */
-    STREAMPOOL_ERROR_IPC = 13
+    STREAMPOOL_ERROR_IPC = 13,
+
+    /* The rest come from <streampool/peer.h>. */
+
+    /* The request has not completed yet. */
+    STREAMPOOL_ERROR_NOT_READY = 14,
+    /* The request was cancelled or closed here, or the send that it matched was. */
+    STREAMPOOL_ERROR_CANCELLED = 15,
+    /* The other side closed the connection. */
+    STREAMPOOL_ERROR_PEER_CLOSED = 16,
+    /* The other process died, or cannot be reached any more. */
+    STREAMPOOL_ERROR_PEER_LOST = 17,
+    /* The message is larger than its receive allows. */
+    STREAMPOOL_ERROR_TOO_LARGE = 18,
+    /* The other side sent something malformed or cut short, or speaks another version. */
+    STREAMPOOL_ERROR_PROTOCOL = 19,
+    /* The address needs the secret option, or the two sides' secrets differ. */
+    STREAMPOOL_ERROR_SECRET = 20,
+    /* The address cannot be resolved, bound or reached. */
+    STREAMPOOL_ERROR_NETWORK = 21,
+    /* UCX is missing or too old, or one of its calls failed. */
+    STREAMPOOL_ERROR_UCX = 22
 } streampool_status_t;
 
 /* A few fixed words for the status. Never NULL. */

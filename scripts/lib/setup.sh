@@ -65,6 +65,13 @@ need_cuda_headers() {
     cuda=$deps/cuda/nvidia/cu13
 }
 
+# Debian's UCX has no CUDA transports, so this is the makers' own build, for the toolkit's CUDA.
+need_ucx() {
+    local version
+    version=$(awk '$2 == "CUDA_VERSION" { print $3 }' "$cuda/include/cuda.h")
+    need_wheels "$deps/ucx" "libucx-cu$((version < 13000 ? 12 : 13))==1.22.0"
+}
+
 # Downloads the distribution's jemalloc source into the current folder. The system's package
 # sources stay as they are: apt reads a copy of them, turned into source entries.
 download_jemalloc() {
@@ -110,11 +117,13 @@ need_jemalloc() {
 build_tree() {
     local tree=$root/build/$1
     shift
-    need_packages build-essential autoconf automake libtool pkg-config libcmocka-dev
+    need_packages build-essential autoconf automake libtool pkg-config libcmocka-dev libssl-dev
     need_cuda_headers
     need_jemalloc
+    need_ucx
     [[ -x $root/configure ]] || quietly autoreconf --install "$root"
-    set -- --prefix="$prefix" --with-cuda="$cuda" --with-jemalloc="$deps/jemalloc" "$@"
+    set -- --prefix="$prefix" --with-cuda="$cuda" --with-jemalloc="$deps/jemalloc" \
+        --with-ucx="$deps/ucx/libucx" "$@"
     say "Building in ${tree#"$root"/}"
     if [[ $(cat "$tree/.arguments" 2>/dev/null) != "$*" ]]; then
         rm -rf "$tree"

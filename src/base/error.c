@@ -7,7 +7,7 @@
 
 static _Thread_local struct {
     int cuda_error;
-    char message[384];
+    char message[SP_ERROR_LENGTH];
 } last;
 
 void sp_error_set(int cuda_error, const char *format, ...)
@@ -47,6 +47,15 @@ const char *streampool_status_string(streampool_status_t status)
         [STREAMPOOL_ERROR_INVALID_VALUE] = "invalid option value",
         [STREAMPOOL_ERROR_CAPTURE] = "not possible during this graph capture",
         [STREAMPOOL_ERROR_IPC] = "cannot share the block",
+        [STREAMPOOL_ERROR_NOT_READY] = "not complete yet",
+        [STREAMPOOL_ERROR_CANCELLED] = "cancelled",
+        [STREAMPOOL_ERROR_PEER_CLOSED] = "closed by the peer",
+        [STREAMPOOL_ERROR_PEER_LOST] = "the peer is lost",
+        [STREAMPOOL_ERROR_TOO_LARGE] = "message too large",
+        [STREAMPOOL_ERROR_PROTOCOL] = "protocol error",
+        [STREAMPOOL_ERROR_SECRET] = "missing or wrong secret",
+        [STREAMPOOL_ERROR_NETWORK] = "network error",
+        [STREAMPOOL_ERROR_UCX] = "UCX error",
     };
     return (size_t)status < SP_COUNT(strings) ? strings[status] : "unknown status";
 }

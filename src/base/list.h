@@ -42,6 +42,18 @@ static inline void sp_list_prepend(sp_list_t *head, sp_list_t *link)
     sp_list_append(head->next, link);
 }
 
+/* Moves all of `from` to the end of `to`. */
+static inline void sp_list_splice(sp_list_t *to, sp_list_t *from)
+{
+    if (sp_list_is_empty(from))
+        return;
+    from->next->prev = to->prev;
+    to->prev->next = from->next;
+    from->prev->next = to;
+    to->prev = from->prev;
+    sp_list_init(from);
+}
+
 /* Harmless on a link that is in no list. */
 static inline void sp_list_remove(sp_list_t *link)
 {

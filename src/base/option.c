@@ -38,6 +38,12 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
     [SP_OPTION_PASSTHROUGH] = {"passthrough", PREFIX "PASSTHROUGH", "passthrough", SP_TYPE_SWITCH,
                                "on|off", "off",
                                "Make the preload pool nothing, for compute-sanitizer"},
+    [SP_OPTION_RNDV_THRESH] = {"rndv_thresh", PREFIX "RNDV_THRESH", "rndv-thresh", SP_TYPE_THRESHOLD, "SIZE|inf|auto", "unset",
+        "Smaller messages go eagerly; unset means UCX_RNDV_THRESH, or else auto"},
+    [SP_OPTION_SECRET] = {"secret", PREFIX "SECRET", NULL, SP_TYPE_SECRET, "TEXT", "",
+        "What peers must share; needed for any address but loopback"},
+    [SP_OPTION_UCX_DIR] = {"ucx_dir", PREFIX "UCX_DIR", "ucx-dir", SP_TYPE_FILE, "FOLDER", "auto",
+        "The folder with UCX's libraries; auto is the build's, or else the system's"},
     [SP_OPTION_STATS] = {"stats", PREFIX "STATS", "stats", SP_TYPE_SWITCH, "on|off", "off",
                          "Print a summary on standard error at exit"},
     [SP_OPTION_LOG] = {"log", PREFIX "LOG", "log", SP_TYPE_CHOICE, "off|warn|info|debug", "warn",
@@ -115,6 +121,14 @@ static const char *parse_size(sp_option_type_t type, value_t *value)
     return NULL;
 }
 
+static const char *parse_threshold(value_t *value)
+{
+    int word = find_word("unset|auto", value->text);
+    value->number = word < 0 ? SP_THRESHOLD_SIZE : word;
+    const char *cause = word < 0 ? sp_size_parse(value->text, &value->size) : NULL;
+    return value->size.percent > 0 ? "a threshold cannot be a share" : cause;
+}
+
 /* Returns NULL, or why `text` is no value for the option. */
 static const char *parse(const sp_option_t *option, const char *text, value_t *value)
 {
@@ -124,6 +138,10 @@ static const char *parse(const sp_option_t *option, const char *text, value_t *v
     case SP_TYPE_SIZE:
     case SP_TYPE_LIMIT:
         return parse_size(option->type, value);
+    case SP_TYPE_THRESHOLD:
+        return parse_threshold(value);
+    case SP_TYPE_SECRET:
+        return NULL;
     case SP_TYPE_DURATION:
         return sp_duration_parse(value->text, &value->number);
     case SP_TYPE_SWITCH:
@@ -144,7 +162,7 @@ static streampool_status_t store(sp_option_id_t id, const char *typed_name, cons
     const char *cause = parse(&options[id], text, &value);
     if (cause)
         return SP_FAIL(STREAMPOOL_ERROR_INVALID_VALUE, "%s: bad value '%.64s': %s%s", typed_name,
-                       text, cause, value.number < 0 ? options[id].syntax : "");
+                       options[id].type == SP_TYPE_SECRET ? "(hidden)" : text, cause, value.number < 0 ? options[id].syntax : "");
     pthread_mutex_lock(&lock);
     values[id] = value;
     SP_STORE(numbers[id], value.number);

@@ -16,6 +16,9 @@ typedef enum sp_option_id {
     SP_OPTION_DEFERRED_SIZE,
     SP_OPTION_IDLE_TIME,
     SP_OPTION_PASSTHROUGH,
+    SP_OPTION_RNDV_THRESH,
+    SP_OPTION_SECRET,
+    SP_OPTION_UCX_DIR,
     SP_OPTION_STATS,
     SP_OPTION_LOG,
     SP_OPTION_DRIVER,
@@ -29,13 +32,22 @@ typedef enum sp_free_mode {
     SP_FREE_STREAM
 } sp_free_mode_t;
 
+/* A threshold's number. */
+typedef enum sp_threshold_kind {
+    SP_THRESHOLD_UNSET,
+    SP_THRESHOLD_AUTO,
+    SP_THRESHOLD_SIZE
+} sp_threshold_kind_t;
+
 typedef enum sp_option_type {
     SP_TYPE_SIZE,
     SP_TYPE_LIMIT, /* a size above 0, or unlimited */
+    SP_TYPE_THRESHOLD,
     SP_TYPE_DURATION,
     SP_TYPE_SWITCH,
     SP_TYPE_CHOICE,
-    SP_TYPE_FILE
+    SP_TYPE_FILE,
+    SP_TYPE_SECRET /* never shown, and so without a flag */
 } sp_option_type_t;
 
 typedef struct sp_option {

@@ -2,11 +2,11 @@
 #include "base/size.h"
 #include "cli/churn.h"
 #include "cli/cli.h"
-#include "driver/context.h"
+#include "cli/values.h"
+#include "driver/driver.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <streampool/streampool.h>
 #include <string.h>
 
@@ -63,43 +63,21 @@ typedef struct bench {
 
 /* ---- Flags ---- */
 
-#define BAD_VALUE(flag, format, ...)                                                               \
-    CLI_FAIL(false, "--%s: bad value '%.64s': " format, flags[flag].name, values[flag], __VA_ARGS__)
+#define FLAG(flag) ((cli_value_t){flags[flag].name, values[flag]})
 
-static bool read_numbers(const char *const *values, int flag, unsigned highest, unsigned *numbers,
-                         size_t capacity)
+static bool read_block_size(cli_value_t value, uint32_t *bytes)
 {
-    const char *text = values[flag];
-    for (size_t count = 0; count < capacity; count++) {
-        char *end = NULL;
-        long number = strtol(text, &end, 10);
-        if (number < 1 || number > (long)highest || (*end && *end != ','))
-            return BAD_VALUE(flag, "expected a whole number from 1 to %u", highest);
-        numbers[count] = (unsigned)number;
-        if (!*end)
-            return true;
-        text = end + 1;
-    }
-    return BAD_VALUE(flag, "too many numbers; the most is %zu", capacity);
-}
-
-static bool read_block_size(const char *const *values, int flag, uint32_t *bytes)
-{
-    sp_size_t size;
-    const char *cause = sp_size_parse(values[flag], &size);
-    if (!cause && (size.bytes < 1 || size.bytes > 2 * SP_GIB))
-        cause = "expected a size from 1 byte to 2GiB";
-    if (cause)
-        return BAD_VALUE(flag, "%s", cause);
-    *bytes = (uint32_t)size.bytes;
-    return true;
+    uint64_t size = 0;
+    bool valid = cli_read_size(value, 2 * SP_GIB, &size);
+    *bytes = (uint32_t)size;
+    return valid;
 }
 
 static bool read_remote(const char *const *values, double *share)
 {
     sp_size_t size;
     if (sp_size_parse(values[REMOTE], &size) || size.bytes)
-        return BAD_VALUE(REMOTE, "%s", "expected a share from 0% to 100%, such as 33%");
+        return CLI_BAD_VALUE(FLAG(REMOTE), "%s", "expected a share from 0% to 100%, such as 33%");
     *share = size.percent / 100;
     return true;
 }
@@ -109,19 +87,19 @@ static bool read_stream(const char *const *values, churn_stream_t *stream)
     for (*stream = 0; *stream < SP_COUNT(stream_names); ++*stream)
         if (strcmp(values[STREAM], stream_names[*stream]) == 0)
             return true;
-    return BAD_VALUE(STREAM, "the choices are %s", flags[STREAM].syntax);
+    return CLI_BAD_VALUE(FLAG(STREAM), "the choices are %s", flags[STREAM].syntax);
 }
 
 static bool read_flags(const char *const *values, bench_t *bench)
 {
     churn_config_t *config = &bench->config;
     unsigned milliseconds = 0;
-    if (!read_numbers(values, THREADS, 1024, bench->threads, MOST_VALUES) ||
-        !read_numbers(values, LIVE, 10000000, bench->live, MOST_VALUES) ||
-        !read_numbers(values, MILLISECONDS, 60000, &milliseconds, 1) ||
-        !read_numbers(values, REPEATS, CHURN_MOST_REPEATS, &config->repeats, 1) ||
-        !read_block_size(values, SMALLEST, &config->smallest) ||
-        !read_block_size(values, LARGEST, &config->largest) ||
+    if (!cli_read_numbers(FLAG(THREADS), 1024, bench->threads, MOST_VALUES) ||
+        !cli_read_numbers(FLAG(LIVE), 10000000, bench->live, MOST_VALUES) ||
+        !cli_read_numbers(FLAG(MILLISECONDS), 60000, &milliseconds, 1) ||
+        !cli_read_numbers(FLAG(REPEATS), CHURN_MOST_REPEATS, &config->repeats, 1) ||
+        !read_block_size(FLAG(SMALLEST), &config->smallest) ||
+        !read_block_size(FLAG(LARGEST), &config->largest) ||
         !read_remote(values, &config->remote) || !read_stream(values, &bench->stream))
         return false;
     config->seconds = milliseconds / 1e3;
@@ -160,21 +138,13 @@ static void print_row(const row_t *row)
     fflush(stdout);
 }
 
-static void print_json_string(const char *text)
-{
-    putchar('"');
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        printf(*c < ' ' || *c > '~' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-    putchar('"');
-}
-
 static void print_json(const bench_t *bench)
 {
     const churn_config_t *config = &bench->config;
     printf("{\n  \"format_version\": %d,\n  \"benchmark\": \"churn\",\n  \"streampool\": \"%s\",\n"
            "  \"device\": ",
            JSON_FORMAT_VERSION, streampool_version());
-    print_json_string(bench->device);
+    cli_print_json_string(bench->device);
     printf(",\n  \"simulated\": %s,\n  \"stream\": \"%s\",\n  \"smallest_bytes\": %" PRIu32
            ",\n  \"largest_bytes\": %" PRIu32 ",\n  \"remote_share\": %g,\n  \"seconds\": %g,\n"
            "  \"repeats\": %u,\n  \"results\": [",
@@ -191,18 +161,6 @@ static void print_json(const bench_t *bench)
 }
 
 /* ---- Running ---- */
-
-static bool name_device(bench_t *bench)
-{
-    sp_context_t context;
-    streampool_status_t status = sp_context_current(&context);
-    if (!status)
-        status =
-            sp_driver_status(sp_driver_open()->device_name(bench->device, sizeof bench->device, 0),
-                             "cuDeviceGetName");
-    return !status || CLI_FAIL(false, "%s%s", streampool_last_error(),
-                               status == STREAMPOOL_ERROR_NO_DRIVER ? "; --sim needs no GPU" : "");
-}
 
 /* A row that fails, for want of memory say, is reported and left out. */
 static const row_t *measure(bench_t *bench, unsigned threads, unsigned live)
@@ -223,7 +181,7 @@ static int run(const cli_arguments_t *arguments)
     bool json = arguments->values[JSON] != NULL;
     if (!read_flags(arguments->values, &bench))
         return CLI_BAD_USAGE;
-    if (!name_device(&bench))
+    if (!cli_name_device(bench.device, sizeof bench.device))
         return CLI_FAILED;
     if (!json)
         print_heading(&bench);

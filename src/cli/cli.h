@@ -33,7 +33,7 @@ typedef struct cli_arguments {
 } cli_arguments_t;
 
 typedef struct cli_command {
-    const char *name;
+    const char *name; /* one word or two */
     const char *operands; /* for the usage line; NULL if it takes none */
     const char *summary;
     const cli_flag_t *flags;
@@ -41,7 +41,7 @@ typedef struct cli_command {
     int (*run)(const cli_arguments_t *arguments);
 } cli_command_t;
 
-extern const cli_command_t cli_run, cli_info, cli_bench;
+extern const cli_command_t cli_run, cli_info, cli_bench, cli_bench_peer;
 
 /* Parses `words`, which end in NULL, and runs the command. Returns the exit status. */
 int cli_invoke(const cli_command_t *command, char **words);
@@ -61,6 +61,7 @@ int cli_supervise(int (*start)(char **command), char **command);
 /* Ends this process in the way that a child with this wait status ended. */
 int cli_imitate_exit(int wait_status);
 
+#define CLI_WITHOUT_UCX "this build was configured without --with-ucx"
 #define CLI_SIMULATOR "streampool/sim/libcuda.so.1"
 
 #endif

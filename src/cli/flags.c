@@ -52,6 +52,11 @@ static void print_help(const parser_t *parser)
         if (i == parser->first_option)
             puts("\nPool options. --max-size is also STREAMPOOL_MAX_SIZE, and so on.\n"
                  "A SIZE is like 2GB, '2 GiB', 1.5g, 1e9, or 50% of the device.\n");
+        if (!flag->name) {
+            printf("  %s, which has no flag\n      %s\n",
+                   sp_option_describe((sp_option_id_t)(i - parser->first_option))->variable, flag->help);
+            continue;
+        }
         printf("  --%s%s%s", flag->name, flag->syntax ? " " : "", flag->syntax ? flag->syntax : "");
         if (flag->syntax && flag->fallback)
             printf("  (default %s)", flag->fallback);
@@ -70,6 +75,8 @@ static size_t find_flag(const parser_t *parser, const char *word)
 
     sp_suggestion_t suggestion = {.typed = name};
     for (size_t i = 0; i < parser->count; i++) {
+        if (!parser->flags[i].name)
+            continue;
         if (start == word + 2 && strcmp(name, parser->flags[i].name) == 0)
             return i;
         sp_suggestion_offer(&suggestion, parser->flags[i].name);
@@ -118,11 +125,13 @@ static bool apply_options(const parser_t *parser)
 
     for (sp_option_id_t id = 0; id < SP_OPTION_COUNT; id++) {
         const sp_option_t *option = sp_option_describe(id);
+        if (!values[id])
+            continue;
         char spelling[64];
         snprintf(spelling, sizeof spelling, "--%s", option->flag);
-        if (values[id] && sp_option_set(id, spelling, values[id]))
+        if (sp_option_set(id, spelling, values[id]))
             return CLI_FAIL(false, "%s", streampool_last_error());
-        if (values[id] && setenv(option->variable, values[id], 1) != 0)
+        if (setenv(option->variable, values[id], 1) != 0)
             return CLI_FAIL(false, "cannot set %s", option->variable);
     }
     /* A share can be compared only if it holds on a device of any size. */

@@ -2,7 +2,9 @@
 #include "base/meta.h"
 #include "base/option.h"
 #include "cli/cli.h"
+#include "config.h"
 #include "driver/driver.h"
+#include "peer/describe.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -56,6 +58,23 @@ static void print_devices(void)
     }
 }
 
+static void print_peers(void)
+{
+    puts("\nPeers");
+#ifdef HAVE_UCX
+    sp_ucx_description_t ucx;
+    if (sp_ucx_describe(&ucx)) {
+        printf("  none: %s\n", streampool_last_error());
+        return;
+    }
+    printf("  UCX           %u.%u.%u, %s\n  transports    %s\n  CUDA IPC      %s%s\n", ucx.major,
+           ucx.minor, ucx.release, ucx.file, ucx.transports, ucx.missing_ipc ? "no: " : "yes",
+           ucx.missing_ipc ? ucx.missing_ipc : "");
+#else
+    puts("  none: " CLI_WITHOUT_UCX);
+#endif
+}
+
 static void print_options(void)
 {
     puts("\nOptions");
@@ -63,8 +82,9 @@ static void print_options(void)
         const sp_option_t *option = sp_option_describe(id);
         char text[STREAMPOOL_OPTION_VALUE_MAX];
         sp_option_text(id, text);
-        printf("  %-26s%s", option->variable, text);
-        bool is_size = option->type == SP_TYPE_SIZE || option->type == SP_TYPE_LIMIT;
+        const char *hidden = *text ? "set" : "unset";
+        printf("  %-28s%s", option->variable, option->type == SP_TYPE_SECRET ? hidden : text);
+        bool is_size = option->type == SP_TYPE_SIZE || option->type == SP_TYPE_LIMIT || option->type == SP_TYPE_THRESHOLD;
         uint64_t bytes = is_size ? sp_option_bytes(id, 0) : 0;
         if (strcmp(text, option->fallback) == 0)
             printf(" (default)");
@@ -80,12 +100,13 @@ static int info(const cli_arguments_t *arguments)
     print_build();
     print_driver();
     print_devices();
+    print_peers();
     print_options();
     return CLI_OK;
 }
 
 const cli_command_t cli_info = {
     .name = "info",
-    .summary = "Show the build, the driver, the devices and every option's value",
+    .summary = "Show the build, the driver, the devices, UCX's transports and every option's value",
     .run = info,
 };

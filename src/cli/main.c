@@ -8,7 +8,7 @@
 #include <streampool/streampool.h>
 #include <string.h>
 
-static const cli_command_t *const commands[] = {&cli_run, &cli_info, &cli_bench};
+static const cli_command_t *const commands[] = {&cli_run, &cli_info, &cli_bench, &cli_bench_peer};
 
 void cli_complain(const char *format, ...)
 {
@@ -24,7 +24,7 @@ static void print_usage(FILE *to)
 {
     fputs("Usage: streampool COMMAND [options]\n\nA stream-ordered GPU memory pool.\n\n", to);
     for (size_t i = 0; i < SP_COUNT(commands); i++)
-        fprintf(to, "  %-7s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(to, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`streampool COMMAND --help` lists a command's options.\n", to);
 }
 
@@ -39,6 +39,8 @@ static int dispatch(char **words)
         printf("streampool %s\n", streampool_version());
         return CLI_OK;
     }
+    if (strcmp(name, "bench") == 0 && words[1] && strcmp(words[1], "peer") == 0)
+        return cli_invoke(&cli_bench_peer, words + 2);
     sp_suggestion_t suggestion = {.typed = name};
     for (size_t i = 0; i < SP_COUNT(commands); i++) {
         if (strcmp(name, commands[i]->name) == 0)

@@ -47,16 +47,14 @@ streampool_status_t sp_context_current(sp_context_t *context)
 
 streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context)
 {
+    if (stream == CU_STREAM_PER_THREAD || stream == CU_STREAM_LEGACY)
+        return sp_context_current(context);
+    if (!sp_driver_open())
+        return STREAMPOOL_ERROR_NO_DRIVER;
     CUcontext handle = NULL;
     CUresult result = sp_cuda.stream_context(stream, &handle);
     return result ? sp_driver_status(result, "cuStreamGetCtx")
                   : sp_context_identify(handle, context);
-}
-
-bool sp_context_is_current(const sp_context_t *context)
-{
-    unsigned long long id = 0;
-    return sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id == context->id;
 }
 
 unsigned long long sp_buffer_id(CUdeviceptr address)
@@ -90,7 +88,7 @@ sp_scope_t sp_context_relax(void)
 CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope)
 {
     *scope = sp_context_relax();
-    if (sp_context_is_current(context))
+    if (sp_context_is_current(context->id))
         return CUDA_SUCCESS;
     CUresult result = sp_cuda.context_push(context->handle);
     scope->pushed = result == CUDA_SUCCESS;

@@ -16,12 +16,17 @@ typedef struct sp_context {
  */
 SP_PRIVATE_API streampool_status_t sp_context_current(sp_context_t *context);
 
-streampool_status_t sp_context_identify(CUcontext handle, sp_context_t *context);
+SP_PRIVATE_API streampool_status_t sp_context_identify(CUcontext handle, sp_context_t *context);
 
-/* The context of a stream that is not a default stream. */
-streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context);
+/* The context of a stream that is not 0. */
+SP_PRIVATE_API streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context);
 
-bool sp_context_is_current(const sp_context_t *context);
+/* This also reveals a device reset. */
+SP_INLINE bool sp_context_is_current(unsigned long long id)
+{
+    unsigned long long current;
+    return sp_cuda.context_id(NULL, &current) == CUDA_SUCCESS && current == id;
+}
 
 /* The driver's number for the allocation at this address, which it never uses again; or 0. */
 unsigned long long sp_buffer_id(CUdeviceptr address);
@@ -43,11 +48,11 @@ typedef struct sp_scope {
 } sp_scope_t;
 
 /* Lets this thread allocate and query events without ruining a graph capture. */
-sp_scope_t sp_context_relax(void);
+SP_PRIVATE_API sp_scope_t sp_context_relax(void);
 
 /* The same, and makes a context that still exists current. Leave it even if this fails. */
-CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope);
+SP_PRIVATE_API CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope);
 
-void sp_context_leave(sp_scope_t scope);
+SP_PRIVATE_API void sp_context_leave(sp_scope_t scope);
 
 #endif

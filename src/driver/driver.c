@@ -23,6 +23,7 @@ static const char *resolve_all(void *library, sp_dlsym_t lookup, sp_driver_t *dr
     SP_DRIVER_FUNCTIONS(RESOLVE)
 #undef RESOLVE
     driver->context_record = (CUresult(*)(CUcontext, CUevent))lookup(library, "cuCtxRecordEvent");
+    driver->context_set_flags = (CUresult(*)(unsigned))lookup(library, "cuCtxSetFlags");
     driver->library = library;
     return missing;
 }
@@ -68,9 +69,14 @@ const sp_driver_t *sp_driver_start(void)
     return sp_driver_open() && !sp_driver_status(sp_cuda.init(0), "cuInit") ? &sp_cuda : NULL;
 }
 
+bool sp_driver_is_open(void)
+{
+    return SP_ACQUIRE(is_open);
+}
+
 bool sp_driver_is_simulated(void)
 {
-    return SP_ACQUIRE(is_open) && is_simulated;
+    return sp_driver_is_open() && is_simulated;
 }
 
 streampool_status_t sp_driver_status(CUresult result, const char *call)

@@ -36,6 +36,8 @@
     X(stream_context, cuStreamGetCtx, CUstream, CUcontext *)                                       \
     X(stream_capturing, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                    \
     X(stream_wait, cuStreamWaitEvent, CUstream, CUevent, unsigned)                                 \
+    X(stream_sync, cuStreamSynchronize, CUstream) \
+    X(copy, cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream) \
     X(event_create, cuEventCreate, CUevent *, unsigned)                                            \
     X(event_destroy, cuEventDestroy_v2, CUevent)                                                   \
     X(event_record, cuEventRecord, CUevent, CUstream)                                              \
@@ -56,6 +58,7 @@ typedef struct sp_driver {
     SP_DRIVER_FUNCTIONS(SP_DRIVER_FIELD)
 #undef SP_DRIVER_FIELD
     CUresult (*context_record)(CUcontext, CUevent); /* cuCtxRecordEvent; NULL before CUDA 12.5 */
+    CUresult (*context_set_flags)(unsigned);        /* NULL before CUDA 12.1 */
     void *library;
 } sp_driver_t;
 
@@ -70,6 +73,8 @@ SP_PRIVATE_API const sp_driver_t *sp_driver_open(void);
 
 /* The same, and initialises CUDA. */
 SP_PRIVATE_API const sp_driver_t *sp_driver_start(void);
+
+SP_PRIVATE_API bool sp_driver_is_open(void);
 
 /* Whether the open driver is our simulated one. */
 SP_PRIVATE_API bool sp_driver_is_simulated(void);

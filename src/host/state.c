@@ -88,7 +88,7 @@ static void forget_arena(sp_host_arena_t *arena)
 
 static bool is_dead(sp_host_arena_t *arena)
 {
-    if (SP_LOAD(arena->pool->dead) || sp_context_is_current(&arena->pool->context))
+    if (SP_LOAD(arena->pool->dead) || sp_context_is_current(arena->pool->context.id))
         return SP_LOAD(arena->pool->dead);
     SP_LIST_EACH (link, &arena->regions) {
         const sp_region_t *region = sp_region_at(link);

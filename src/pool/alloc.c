@@ -57,7 +57,7 @@ SP_INLINE streampool_status_t on_default_stream(void **ptr, size_t size)
 {
     sp_arena_t *home = sp_this_thread.home;
     if (SP_LIKELY(home && sp_request_is_valid(ptr, size) && !sp_gate_is_closed() &&
-                  sp_thread_is_in_context_of(home) && sp_biased_enter(&home->lock))) {
+                  sp_context_is_current(home->context_id) && sp_biased_enter(&home->lock))) {
         uint64_t address = sp_arena_take(home, (sp_request_t){size, SP_GRAIN});
         sp_biased_exit(&home->lock);
         if (SP_LIKELY(address)) {

@@ -104,7 +104,7 @@ SP_INLINE bool into_home(sp_range_t *block, sp_arena_t *home)
 SP_INLINE streampool_status_t on_default_stream(void *ptr, bool ask_context)
 {
     sp_arena_t *home = sp_this_thread.home;
-    if (home && ask_context && !sp_thread_is_in_context_of(home))
+    if (home && ask_context && !sp_context_is_current(home->context_id))
         home = NULL;
     sp_range_t *block = sp_map_find((uintptr_t)ptr);
     if (SP_LIKELY(block && home && !sp_gate_is_closed() && into_home(block, home)))

@@ -1,5 +1,6 @@
 #include "pool/idle.h"
 
+#include "base/background.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/option.h"
@@ -11,7 +12,6 @@
 #include "pool/wait.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -23,7 +23,8 @@ static bool has_idle_slab(sp_pool_t *pool)
 {
     SP_LIST_EACH (link, &pool->slabs) {
         const sp_slab_t *slab = sp_slab_at(link);
-        if (!slab->initial && sp_heap_has_chain(&pool->reserve, slab->first))
+        if (!slab->initial && !(slab->exports & SP_EXPORTED_BY_PROGRAM) &&
+            sp_heap_has_chain(&pool->reserve, slab->first))
             return true;
     }
     return false;
@@ -35,7 +36,8 @@ static bool plan(sp_pool_t *pool, sp_trim_t *trim)
     sp_pool_lock(pool);
     streampool_stats_t stats = sp_stats_collect(pool);
     bool quiet = stats.allocations + stats.frees == pool->calls_seen;
-    bool scattered = pool->cached_in_arenas || stats.pending_bytes > pool->held_by_graphs;
+    bool scattered = pool->cached_in_arenas ||
+                     stats.pending_bytes > pool->held_by_graphs + pool->held_by_loans;
     uint64_t surplus =
         quiet ? stats.reserved_bytes : sp_min(pool->fewest_in_reserve, pool->reserve.bytes);
     *trim = (sp_trim_t){.keep = stats.reserved_bytes - surplus, .sweep = quiet && scattered};
@@ -82,19 +84,11 @@ void sp_idle_start(void (*then)(void))
     if (SP_LIKELY(SP_LOAD(started)) || !sp_option_number(SP_OPTION_IDLE_TIME) ||
         atomic_exchange(&started, true))
         return;
-    /* The thread inherits our mask, and must get none of the program's signals. */
-    sigset_t all;
-    sigset_t original;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &original);
     pthread_t thread;
-    if (atexit(stop) == 0 && pthread_create(&thread, NULL, watch, (void *)then) == 0) {
-        pthread_setname_np(thread, "streampool");
+    if (atexit(stop) == 0 && sp_background_start(&thread, "streampool", watch, (void *)then))
         pthread_detach(thread);
-    } else {
+    else
         sp_log(SP_LOG_WARN, "cannot start a thread, so idle memory will not be given back");
-    }
-    pthread_sigmask(SIG_SETMASK, &original, NULL);
 }
 
 void sp_idle_pause(void)

@@ -6,6 +6,7 @@
 
 static streampool_status_t place(sp_claim_t claim, sp_arena_t *arena)
 {
+    sp_use_prune(claim.block);
     bool shared = claim.block->note != NULL;
     streampool_status_t status = shared ? sp_use_add(claim.block, arena) : STREAMPOOL_SUCCESS;
     if (status)

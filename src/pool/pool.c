@@ -1,5 +1,6 @@
 #include "pool/pool.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/meta.h"
@@ -47,6 +48,7 @@ static void init_containers(sp_pool_t *pool)
     pool->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     pthread_mutex_init(&pool->grow_turn, NULL);
     pthread_mutex_init(&pool->reclaim_turn, NULL);
+    sp_condition_init(&pool->loan_settled);
     sp_list_init(&pool->slabs);
     sp_list_init(&pool->arenas);
     sp_list_init(&pool->fencing);
@@ -130,8 +132,6 @@ streampool_status_t sp_pool_current(sp_pool_t **pool)
 
 streampool_status_t sp_pool_of_stream(CUstream stream, sp_pool_t **pool)
 {
-    if (stream == CU_STREAM_PER_THREAD || stream == CU_STREAM_LEGACY)
-        return sp_pool_current(pool);
     sp_context_t context;
     streampool_status_t status = sp_context_of_stream(stream, &context);
     return status ? status : sp_pool_of(&context, pool);
@@ -149,7 +149,7 @@ static sp_slab_t witness(sp_pool_t *pool)
 
 bool sp_pool_is_alive(sp_pool_t *pool)
 {
-    if (SP_LOAD(pool->dead) || sp_context_is_current(&pool->context))
+    if (SP_LOAD(pool->dead) || sp_context_is_current(pool->context.id))
         return !SP_LOAD(pool->dead);
     sp_slab_t slab = witness(pool);
     /* If the witness has changed since, a trim took it, and the context is in use. */

@@ -1,5 +1,7 @@
 #include "pool/reclaim.h"
 
+#include "base/log.h"
+#include "base/size.h"
 #include "pool/fence.h"
 #include "pool/gate.h"
 #include "pool/pool.h"
@@ -24,15 +26,34 @@ streampool_status_t sp_reclaim_all(sp_pool_t *pool)
                             "waiting for the context");
 }
 
-static streampool_status_t trim_in_context(sp_pool_t *pool, sp_trim_t trim)
+static uint64_t reserved_bytes(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    uint64_t bytes = pool->stats.reserved_bytes;
+    sp_pool_unlock(pool);
+    return bytes;
+}
+
+static streampool_status_t trim_in_turn(sp_pool_t *pool, sp_trim_t trim)
 {
     pthread_mutex_lock(&pool->reclaim_turn);
     sp_pool_lock(pool);
     streampool_status_t status = trim.sweep ? sp_reclaim_all(pool) : STREAMPOOL_SUCCESS;
     if (!status)
-        status = sp_slab_return_idle(pool, trim.keep, trim.even_initial);
+        status = sp_slab_return_idle(pool, trim.keep, trim.last_resort);
     sp_pool_unlock(pool);
     pthread_mutex_unlock(&pool->reclaim_turn);
+    return status;
+}
+
+/* Peers are waited for outside the turn, which the peer library's thread may need meanwhile. */
+static streampool_status_t trim_in_context(sp_pool_t *pool, sp_trim_t trim)
+{
+    streampool_status_t status = trim_in_turn(pool, trim);
+    if (!status && reserved_bytes(pool) > trim.keep && sp_export_recall(pool)) {
+        trim.sweep = false;
+        status = trim_in_turn(pool, trim);
+    }
     sp_fence_destroy_spares(pool);
     return status;
 }
@@ -51,7 +72,14 @@ streampool_status_t streampool_trim(size_t keep)
 {
     sp_pool_t *pool = NULL;
     streampool_status_t status = sp_pool_current(&pool);
-    return status ? status : sp_reclaim_trim(pool, (sp_trim_t){.keep = keep, .sweep = true});
+    if (status || (status = sp_reclaim_trim(pool, (sp_trim_t){.keep = keep, .sweep = true})))
+        return status;
+    sp_pool_lock(pool);
+    uint64_t exported = pool->stats.exported_bytes;
+    sp_pool_unlock(pool);
+    if (exported)
+        sp_log(SP_LOG_INFO, "trim kept %s that other processes may have mapped", SP_SIZE(exported));
+    return STREAMPOOL_SUCCESS;
 }
 
 /* ---- Memory that others could have ---- */
@@ -67,19 +95,11 @@ static uint64_t measure_idle(sp_pool_t *pool, uint64_t *largest)
             !sp_map_find_below(slab->start + slab->size - 1, slab->start))
             idle += slab->size;
     }
-    /* What graphs hold is freed, but not to be had. */
-    idle -= sp_min(idle, pool->held_by_graphs);
+    /* What graphs and transfers hold is freed, but not to be had. */
+    idle -= sp_min(idle, pool->held_by_graphs + pool->held_by_loans);
     *largest = sp_heap_largest(&pool->reserve);
     sp_pool_unlock(pool);
     return idle;
-}
-
-static uint64_t reserved_bytes(sp_pool_t *pool)
-{
-    sp_pool_lock(pool);
-    uint64_t bytes = pool->stats.reserved_bytes;
-    sp_pool_unlock(pool);
-    return bytes;
 }
 
 bool sp_reclaim_for_others(const sp_pool_t *spared)
@@ -94,7 +114,7 @@ bool sp_reclaim_for_others(const sp_pool_t *spared)
         pthread_mutex_unlock(&pool->reclaim_turn);
         uint64_t largest = 0;
         if (measure_idle(pool, &largest))
-            sp_reclaim_trim(pool, (sp_trim_t){.sweep = true, .even_initial = true});
+            sp_reclaim_trim(pool, (sp_trim_t){.sweep = true, .last_resort = true});
     }
     return any;
 }

@@ -11,7 +11,9 @@
  *   7. a new slab;
  *   8. another stream's batch, however little is pending;
  *   9. everything that any arena holds, after waiting for the whole context;
- *  10. a new slab, after returning the idle ones, and then those of the device's other pools.
+ *  10. a new slab, after returning the idle ones;
+ *  11. freed blocks that are still being sent, after waiting a while for them;
+ *  12. a new slab, after recalling idle ones from peers and returning the device's other pools'.
  *
  * A source returns STREAMPOOL_ERROR_OUT_OF_MEMORY, with no message, to pass the request on. Each
  * is called with the pool locked, and cuts the block before another thread can take what it found.
@@ -25,6 +27,7 @@
 #include "pool/budget.h"
 #include "pool/defer.h"
 #include "pool/fence.h"
+#include "pool/loan.h"
 #include "pool/pool.h"
 #include "pool/reclaim.h"
 #include "pool/slab.h"
@@ -200,13 +203,36 @@ static streampool_status_t from_everywhere(refill_t *refill)
     return status;
 }
 
+static streampool_status_t from_transfers(refill_t *refill)
+{
+    streampool_status_t status = NOT_HERE;
+    for (bool settled = true; status == NOT_HERE && settled;) {
+        sp_pool_unlock(refill->pool);
+        settled = sp_loan_await_any(refill->pool);
+        sp_pool_lock(refill->pool);
+        /* A loan may also have ended since the last sweep. */
+        if (refill->pool->loans_settled)
+            status = from_everywhere(refill);
+    }
+    return status;
+}
+
+static streampool_status_t from_others(refill_t *refill)
+{
+    sp_pool_unlock(refill->pool);
+    bool recalled = sp_export_recall(refill->pool);
+    bool reclaimed = sp_reclaim_for_others(refill->pool);
+    sp_pool_lock(refill->pool);
+    return recalled || reclaimed ? grow(refill, true) : NOT_HERE;
+}
+
 /* The sources after the first two, which call the driver. Call it with no lock held. */
 static streampool_status_t from_further_afield(refill_t *refill)
 {
     static streampool_status_t (*const sources[])(refill_t *) = {
         from_completed_batches, from_arena_and_reserve, from_another_stream_if_much_is_pending,
         from_deferred_frees,    from_new_slab,          from_another_stream,
-        from_everywhere,
+        from_everywhere, from_transfers, from_others,
     };
     sp_scope_t scope;
     CUresult result = sp_pool_enter(refill->pool, &scope);
@@ -221,11 +247,6 @@ static streampool_status_t from_further_afield(refill_t *refill)
     for (size_t i = 0; i < count && status == NOT_HERE; i++)
         status = sources[i](refill);
     sp_pool_unlock(refill->pool);
-    if (status == NOT_HERE && count && sp_reclaim_for_others(refill->pool)) {
-        sp_pool_lock(refill->pool);
-        status = from_new_slab(refill);
-        sp_pool_unlock(refill->pool);
-    }
     sp_context_leave(scope);
     return status;
 }

@@ -32,11 +32,23 @@ static sp_slab_t *find_overlap(sp_pool_t *pool, uint64_t start, uint64_t size)
     return NULL;
 }
 
+sp_slab_t *sp_slab_around(sp_pool_t *pool, uint64_t address)
+{
+    return find_overlap(pool, address, 1);
+}
+
+void sp_slab_mark(sp_pool_t *pool, sp_slab_t *slab, sp_export_t export, bool marked)
+{
+    pool->stats.exported_bytes -= slab->exports ? slab->size : 0;
+    slab->exports = marked ? slab->exports | export : slab->exports & ~export;
+    pool->stats.exported_bytes += slab->exports ? slab->size : 0;
+}
+
 sp_slab_t *sp_slab_anywhere(uint64_t address, sp_pool_t **pool, uint64_t *start)
 {
     for (*pool = sp_map_cell(address) ? sp_pool_newest() : NULL; *pool; *pool = (*pool)->next) {
         sp_pool_lock(*pool);
-        sp_slab_t *slab = find_overlap(*pool, address, 1);
+        sp_slab_t *slab = sp_slab_around(*pool, address);
         *start = slab ? slab->start : 0;
         sp_pool_unlock(*pool);
         /* If its context is gone, the driver may have given the address to someone else since. */
@@ -163,19 +175,26 @@ streampool_status_t sp_slab_grow(sp_pool_t *pool, uint64_t span)
 
 static void destroy(sp_pool_t *pool, sp_slab_t *slab)
 {
+    sp_slab_mark(pool, slab, SP_EXPORTED_TO_PEERS | SP_EXPORTED_BY_PROGRAM, false);
     pool->stats.reserved_bytes -= slab->size;
     sp_stock_put(&pool->reserve.stock, slab->first);
     sp_meta_free(slab);
 }
 
+static bool must_stay(const sp_slab_t *slab, bool last_resort)
+{
+    return slab->exports & SP_EXPORTED_TO_PEERS ||
+           (!last_resort && (slab->initial || slab->exports));
+}
+
 /* Moves the slabs to be returned to a list of the caller's. Their bytes count as pending. */
-static void set_aside_idle(sp_pool_t *pool, uint64_t keep, bool even_initial, sp_list_t *idle)
+static void set_aside_idle(sp_pool_t *pool, uint64_t keep, bool last_resort, sp_list_t *idle)
 {
     uint64_t staying = pool->stats.reserved_bytes;
     SP_LIST_EACH (link, &pool->slabs) {
         sp_slab_t *slab = sp_slab_at(link);
         if (!sp_heap_has_chain(&pool->reserve, slab->first) || staying - slab->size < keep ||
-            (slab->initial && !even_initial))
+            must_stay(slab, last_resort))
             continue;
         staying -= slab->size;
         sp_heap_remove(&pool->reserve, slab->first);
@@ -185,11 +204,11 @@ static void set_aside_idle(sp_pool_t *pool, uint64_t keep, bool even_initial, sp
     }
 }
 
-streampool_status_t sp_slab_return_idle(sp_pool_t *pool, uint64_t keep, bool even_initial)
+streampool_status_t sp_slab_return_idle(sp_pool_t *pool, uint64_t keep, bool last_resort)
 {
     sp_list_t idle;
     sp_list_init(&idle);
-    set_aside_idle(pool, keep, even_initial, &idle);
+    set_aside_idle(pool, keep, last_resort, &idle);
 
     CUresult failure = CUDA_SUCCESS;
     SP_LIST_EACH (link, &idle) {
@@ -220,7 +239,7 @@ static void forget_live_blocks(sp_pool_t *pool, const sp_slab_t *slab)
          end > slab->start && (block = sp_map_find_below(end - 1, slab->start));) {
         end = sp_range_start(block);
         if (atomic_exchange(&block->holder, NULL)) {
-            sp_use_forget(block);
+            sp_use_abandon(block);
             sp_heap_insert(&pool->reserve, block);
         }
     }

@@ -2,7 +2,12 @@
 #ifndef SP_POOL_SLAB_H
 #define SP_POOL_SLAB_H
 
-#include "pool/types.h"
+#include "pool/export.h"
+
+typedef enum sp_export {
+    SP_EXPORTED_TO_PEERS = 1,
+    SP_EXPORTED_BY_PROGRAM = 2
+} sp_export_t;
 
 typedef struct sp_slab {
     sp_list_t link;
@@ -11,12 +16,18 @@ typedef struct sp_slab {
     unsigned long long buffer_id;
     uint64_t ipc_serial; /* 0 until it is exported */
     sp_range_t *first;
+    unsigned exports; /* a set of sp_export_t */
     bool initial; /* made for the initial_size option */
 } sp_slab_t;
 
 static inline sp_slab_t *sp_slab_at(sp_list_t *link)
 {
     return SP_LIST_ITEM(link, sp_slab_t, link);
+}
+
+static inline sp_slab_name_t sp_slab_name(sp_pool_t *pool, const sp_slab_t *slab)
+{
+    return (sp_slab_name_t){pool, slab->start, slab->size, slab->buffer_id};
 }
 
 /* The most that the pool could ever reserve. */
@@ -30,6 +41,11 @@ sp_slab_t *sp_slab_anywhere(uint64_t address, sp_pool_t **pool, uint64_t *start)
 
 /* ---- With the pool's lock held. ---- */
 
+/* The slab that contains the address, or NULL. */
+sp_slab_t *sp_slab_around(sp_pool_t *pool, uint64_t address);
+
+void sp_slab_mark(sp_pool_t *pool, sp_slab_t *slab, sp_export_t export, bool marked);
+
 /* Drops the slabs, and the live blocks in them, of a dead pool. */
 void sp_slab_forget_all(sp_pool_t *pool);
 
@@ -41,7 +57,10 @@ void sp_slab_forget_all(sp_pool_t *pool);
  */
 streampool_status_t sp_slab_grow(sp_pool_t *pool, uint64_t span);
 
-/* Returns slabs that are wholly in the reserve, while at least `keep` bytes stay reserved. */
-streampool_status_t sp_slab_return_idle(sp_pool_t *pool, uint64_t keep, bool even_initial);
+/*
+ * Returns slabs that are wholly in the reserve, while at least `keep` bytes stay reserved. Only as
+ * a last resort does it return the initial one, or one that the program's own UCX exported.
+ */
+streampool_status_t sp_slab_return_idle(sp_pool_t *pool, uint64_t keep, bool last_resort);
 
 #endif

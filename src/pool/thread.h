@@ -17,13 +17,6 @@ typedef struct sp_thread {
 
 extern _Thread_local sp_thread_t sp_this_thread __attribute__((visibility("hidden")));
 
-/* Whether the arena's context is the calling thread's. This also reveals a device reset. */
-SP_INLINE bool sp_thread_is_in_context_of(const sp_arena_t *arena)
-{
-    unsigned long long id;
-    return sp_cuda.context_id(NULL, &id) == CUDA_SUCCESS && id == arena->context_id;
-}
-
 /* The arena of a stream that is not 0. It lasts until the thread's next call here. */
 streampool_status_t sp_thread_stream_arena(CUstream stream, sp_arena_t **arena);
 

@@ -3,7 +3,7 @@
  *
  *   live      a block that a caller holds
  *   cached    an arena's cache (safe for that stream) or the pool's reserve (safe for anyone)
- *   pending   a batch behind a fence, or held for the other streams that used it (use.h)
+ *   pending   a batch behind a fence, or held for others that use it (use.h)
  *
  * Locks, in the order in which they may be taken:
  *
@@ -119,6 +119,9 @@ struct sp_pool {
     streampool_stats_t stats; /* allocations and frees: only those of arenas since reused */
     uint64_t cached_in_arenas;
     uint64_t held_by_graphs; /* of the pending bytes; a block counts once for each graph */
+    uint64_t held_by_loans;  /* of the pending bytes */
+    uint64_t loans_settled;
+    pthread_cond_t loan_settled;
     uint64_t recycled_bytes; /* all that arenas have handed back, and waiting frees returned */
     uint64_t base_budget;
     uint64_t deferred_limit;

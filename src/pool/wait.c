@@ -53,7 +53,7 @@ CUresult sp_wait_for_users(sp_pool_t *pool)
 
 static bool is_known_to_exist(sp_pool_t *pool)
 {
-    return (SP_LOAD(pool->watched) || sp_context_is_current(&pool->context) ||
+    return (SP_LOAD(pool->watched) || sp_context_is_current(pool->context.id) ||
             sp_pool_has_slabs(pool)) &&
            sp_pool_is_alive(pool);
 }

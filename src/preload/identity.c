@@ -4,6 +4,7 @@
  */
 #include "base/log.h"
 #include "host/host.h"
+#include "pool/export.h"
 #include "pool/ipc.h"
 #include "preload/hooks.h"
 #include "preload/ucx.h"
@@ -93,7 +94,10 @@ HOOK(cuIpcGetMemHandle)(CUipcMemHandle *handle, CUdeviceptr address)
     SP_HOOK_BEGIN(REAL(cuIpcGetMemHandle), handle, address);
     void *start = NULL;
     streampool_status_t status = streampool_query(sp_as_pointer(address), &start, NULL);
-    if (!handle || status == STREAMPOOL_ERROR_FOREIGN_POINTER || SP_CALLED_BY_UCX())
+    bool for_ucx = SP_CALLED_BY_UCX();
+    if (for_ucx)
+        sp_export_mark_for_program(address);
+    if (!handle || status == STREAMPOOL_ERROR_FOREIGN_POINTER || for_ucx)
         return REAL(cuIpcGetMemHandle)(handle, address);
     if (status)
         return REAL(cuIpcGetMemHandle)(handle, NOWHERE);

@@ -151,6 +151,11 @@ CUresult cuGetErrorName(CUresult error, const char **name)
     }
 }
 
+CUresult cuGetErrorString(CUresult error, const char **string)
+{
+    return cuGetErrorName(error, string);
+}
+
 size_t sim_waiters(void)
 {
     SIM_LOCK();

@@ -66,6 +66,7 @@ CUresult context_current(context_t **context)
 static void start(context_t *context, CUdevice device)
 {
     context->device = device;
+    context->flags = CU_CTX_SCHED_AUTO;
     context->legacy = NULL;
     context->fault = CUDA_SUCCESS;
     sp_list_init(&context->streams);
@@ -112,6 +113,22 @@ CUresult cuDeviceGetName(char *name, int capacity, CUdevice device)
 {
     SIM_ENTER();
     snprintf(name, (size_t)capacity, "streampool simulated device");
+    return check_device(device);
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    SIM_ENTER();
+    snprintf(uuid->bytes, sizeof uuid->bytes, "simulated GPU %c", '0' + device);
+    return check_device(device);
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    SIM_ENTER();
+    *value = attribute == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING;
+    if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
+        *value = device + 1;
     return check_device(device);
 }
 
@@ -232,8 +249,17 @@ CUresult cuCtxGetDevice(CUdevice *device)
 CUresult cuCtxGetFlags(unsigned *flags)
 {
     SIM_ENTER();
-    *flags = CU_CTX_SCHED_AUTO;
-    return check(top());
+    SIM_TRY(check(top()));
+    *flags = top()->flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    SIM_ENTER();
+    SIM_TRY(check(top()));
+    top()->flags = flags;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSynchronize(void)

@@ -12,6 +12,8 @@ CUresult cuMemAlloc(unsigned *address, unsigned size);
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags);
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream);
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+CUresult cuCtxSetFlags(unsigned flags);
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device);
 #pragma GCC visibility pop
 
 #include "base/compiler.h"
@@ -85,6 +87,7 @@ typedef struct CUctx_st {
     _Atomic unsigned long long id; /* 0 while it is destroyed */
     CUdevice device;
     bool primary;
+    unsigned flags;
     CUresult fault;    /* sticky */
     unsigned retains;  /* of a primary context */
     sp_list_t streams; /* that exist, or have work which the host has not seen finish */
@@ -121,13 +124,14 @@ void stream_drop_thread(void);
 
 /* ---- queue.c ---- */
 
-/* Copies from `source`, or else fills with `byte`. */
+/* Copies from `source`, or else fills with `byte`, and then calls `callback` if there is one. */
 typedef struct work {
     void *destination;
     const void *source;
     size_t size;
     unsigned char byte;
     bool to_device, from_device;
+    CUstreamCallback callback; /* with the lock held, and with `destination` as its argument */
 } work_t;
 
 /* Gives the next operation its place in the stream's order. Follow with queue_submit(). */
@@ -165,6 +169,7 @@ typedef enum memory_kind {
 typedef struct origin {
     char magic[8];
     int pid, file;
+    uint64_t inode; /* of the file, whose number may have been reused */
     uint64_t id, size;
 } origin_t;
 

@@ -1,11 +1,5 @@
-/* Asking about an address, and sharing its allocation with another process. */
+/* Asking about an address. */
 #include "sim/internal.h"
-
-#include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 static CUresult describe(const allocation_t *allocation, CUpointer_attribute attribute, void *value,
                          CUdeviceptr address)
@@ -32,6 +26,16 @@ static CUresult describe(const allocation_t *allocation, CUpointer_attribute att
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
         *(size_t *)value = allocation->size;
+        return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        *(int *)value = allocation->kind == MEMORY_DEVICE;
+        return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        *(int *)value = 0;
+        return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        *(uint64_t *)value = 0;
         return CUDA_SUCCESS;
     default:
         return CUDA_ERROR_INVALID_VALUE;
@@ -73,6 +77,27 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr a
     return CUDA_SUCCESS;
 }
 
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    SIM_ENTER();
+    bool valid = value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && memory_find(address);
+    return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Registered memory goes on behaving as pageable. */
+CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags)
+{
+    SIM_ENTER();
+    (void)flags;
+    return pointer && size ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemHostUnregister(void *pointer)
+{
+    SIM_ENTER();
+    return pointer ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuMemHostGetFlags(unsigned *flags, void *pointer)
 {
     SIM_ENTER();
@@ -81,77 +106,4 @@ CUresult cuMemHostGetFlags(unsigned *flags, void *pointer)
         return CUDA_ERROR_INVALID_VALUE;
     *flags = allocation->flags | CU_MEMHOSTALLOC_DEVICEMAP;
     return CUDA_SUCCESS;
-}
-
-/* ---- IPC. An exported allocation moves into a memory file, which importers map. ---- */
-
-static bool move_to_file(allocation_t *allocation)
-{
-    void *start = sp_as_pointer(allocation->start);
-    int file = memfd_create("simulated-device-memory", MFD_CLOEXEC);
-    if (file < 0)
-        return false;
-    allocation->origin = (origin_t){"simipc", getpid(), file, allocation->id, allocation->size};
-    return write(file, start, allocation->size) == (ssize_t)allocation->size &&
-           mmap(start, allocation->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) ==
-               start;
-}
-
-/* As in the driver, the handle of an interior pointer is that of the whole allocation. */
-CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
-{
-    SIM_ENTER();
-    allocation_t *allocation = memory_find(address);
-    if (!handle || !allocation || allocation->kind != MEMORY_DEVICE)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (!allocation->origin.pid && !move_to_file(allocation))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    memset(handle, 0, sizeof *handle);
-    memcpy(handle->reserved, &allocation->origin, sizeof allocation->origin);
-    return CUDA_SUCCESS;
-}
-
-static CUresult import(const origin_t *origin, allocation_t **allocation)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", origin->pid, origin->file);
-    int file = open(path, O_RDWR | O_CLOEXEC);
-    if (file < 0)
-        return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = memory_allocate(origin->size, MEMORY_IMPORTED, allocation);
-    if (!result) {
-        (*allocation)->origin = *origin;
-        if (mmap(sp_as_pointer((*allocation)->start), origin->size, PROT_READ | PROT_WRITE,
-                 MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED)
-            result = CUDA_ERROR_MAP_FAILED;
-    }
-    close(file);
-    return result;
-}
-
-CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
-{
-    SIM_ENTER();
-    (void)flags;
-    origin_t origin;
-    memcpy(&origin, handle.reserved, sizeof origin);
-    if (strncmp(origin.magic, "simipc", sizeof origin.magic) != 0)
-        return CUDA_ERROR_INVALID_VALUE;
-    if (origin.pid == getpid())
-        return CUDA_ERROR_INVALID_CONTEXT;
-    allocation_t *allocation = memory_find_import(&origin);
-    if (!allocation)
-        SIM_TRY(import(&origin, &allocation));
-    allocation->opens++;
-    *address = allocation->start;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuIpcCloseMemHandle(CUdeviceptr address)
-{
-    SIM_ENTER();
-    allocation_t *allocation = memory_find(address);
-    if (!allocation || allocation->kind != MEMORY_IMPORTED || allocation->start != address)
-        return CUDA_ERROR_INVALID_VALUE;
-    return --allocation->opens ? CUDA_SUCCESS : memory_free(address, MEMORY_IMPORTED);
 }

@@ -37,6 +37,8 @@ static bool try_to_run(stream_t *stream, operation_t *operation)
         memmove(work.destination, work.source, work.size);
     else if (work.size)
         memset(work.destination, work.byte, work.size);
+    if (work.callback)
+        work.callback(stream->handle, CUDA_SUCCESS, work.destination);
     sp_list_remove(&operation->link);
     vclock_clear(&operation->after);
     free(operation);

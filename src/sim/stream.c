@@ -125,6 +125,17 @@ CUresult cuStreamQuery(CUstream handle)
     return vclock_has_run(&stream->clock) ? queue_wait(&stream->clock) : CUDA_ERROR_NOT_READY;
 }
 
+CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void *argument,
+                             unsigned flags)
+{
+    SIM_ENTER();
+    (void)flags;
+    stream_t *stream = NULL;
+    SIM_TRY(stream_find(handle, &stream));
+    SIM_TRY(queue_advance(stream));
+    return queue_submit(stream, (work_t){.destination = argument, .callback = callback});
+}
+
 CUresult cuStreamSynchronize(CUstream handle)
 {
     SIM_ENTER();

@@ -27,33 +27,43 @@ CUresult transfer(CUstream handle, work_t work)
     return !result && pageable ? queue_wait(&stream->clock) : result;
 }
 
-static bool is_pinned(const void *pointer)
-{
-    return memory_find((uintptr_t)pointer) != NULL;
-}
-
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream)
 {
     SIM_ENTER();
-    return transfer(stream, (work_t){sp_as_pointer(to), NULL, size, byte, true, false});
+    return transfer(stream, (work_t){sp_as_pointer(to), .size = size, byte, .to_device = true});
+}
+
+/* An end that is not known to be on the device counts as such if it is ours, pinned or not. */
+static CUresult copy(void *to, bool to_device, const void *from, bool from_device, size_t size,
+                     CUstream stream)
+{
+    return transfer(stream, (work_t){to, from, size,
+                                     .to_device = to_device || memory_find((uintptr_t)to),
+                                     .from_device = from_device || memory_find((uintptr_t)from)});
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    SIM_ENTER();
+    return copy(sp_as_pointer(to), false, sp_as_pointer(from), false, size, stream);
 }
 
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
 {
     SIM_ENTER();
-    return transfer(stream, (work_t){sp_as_pointer(to), sp_as_pointer(from), size, 0, true, true});
+    return copy(sp_as_pointer(to), true, sp_as_pointer(from), true, size, stream);
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream)
 {
     SIM_ENTER();
-    return transfer(stream, (work_t){sp_as_pointer(to), from, size, 0, true, is_pinned(from)});
+    return copy(sp_as_pointer(to), true, from, false, size, stream);
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream)
 {
     SIM_ENTER();
-    return transfer(stream, (work_t){to, sp_as_pointer(from), size, 0, is_pinned(to), true});
+    return copy(to, false, sp_as_pointer(from), true, size, stream);
 }
 
 CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char byte, size_t size)

@@ -58,7 +58,7 @@ TEST(every_option_is_in_info_in_help_and_in_the_manual)
         char command[512];
         snprintf(command, sizeof command,
                  "name=%s; streampool info | grep -i STREAMPOOL_$name &&"
-                 "streampool run --help | tr - _ | grep \"^  __$name\" &&"
+                 "streampool run --help | tr - _ | grep -iE \"^  (__|STREAMPOOL_)$name\" &&"
                  "grep \"^| .$name. |\" \"$srcdir/docs/options.md\"",
                  streampool_option_name(i));
         shell(0, command);

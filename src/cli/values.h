@@ -1,0 +1,25 @@
+/* Reading the values of flags and writing results, for the benchmarks. Failures are complained of. */
+#ifndef SP_CLI_VALUES_H
+#define SP_CLI_VALUES_H
+
+#include "cli/cli.h"
+
+typedef struct cli_value {
+    const char *flag, *text;
+} cli_value_t;
+
+#define CLI_BAD_VALUE(value, format, ...)                                                          \
+    CLI_FAIL(false, "--%s: bad value '%.64s': " format, (value).flag, (value).text, __VA_ARGS__)
+
+/* Up to `capacity` numbers from 1 to `highest`, with commas between. */
+bool cli_read_numbers(cli_value_t value, unsigned highest, unsigned *numbers, size_t capacity);
+
+/* A size from 1 byte to `highest`. */
+bool cli_read_size(cli_value_t value, uint64_t highest, uint64_t *bytes);
+
+void cli_print_json_string(const char *text);
+
+/* Starts the device's context, and gives its name. */
+bool cli_name_device(char *name, size_t capacity);
+
+#endif

@@ -1,0 +1,45 @@
+/* The memory at one end of a transfer, and the stream's work that the transfer must follow. */
+#ifndef SP_PEER_BUFFER_H
+#define SP_PEER_BUFFER_H
+
+#include "pool/loan.h"
+
+typedef struct sp_buffer {
+    void *address;
+    size_t size;
+    bool on_device;
+    bool shareable;       /* by CUDA IPC; managed, async and cuMemCreate memory is not */
+    sp_context_t context; /* if it is on the device */
+    sp_loan_t loan;       /* if it is in a pool */
+    CUevent gate;         /* NULL once the stream has got there */
+    void *staging;        /* a host copy that UCX is given instead, or NULL */
+    sp_list_t in_use;
+} sp_buffer_t;
+
+/* ---- On the caller's thread. The buffer is zeroed, and must be closed even if these fail. ---- */
+
+/* A stream of NULL means host memory that is ready now. */
+streampool_status_t sp_buffer_open(sp_buffer_t *buffer, const void *address, size_t size,
+                                   CUstream stream);
+
+/* The context of a stream that is not 0, if it is not capturing. */
+streampool_status_t sp_buffer_check_stream(CUstream stream, sp_context_t *context);
+
+/* ---- On the engine, which these leave in the relaxed capture mode. ---- */
+
+/* Makes it a new block, of the size that it has. */
+streampool_status_t sp_buffer_allocate(sp_buffer_t *buffer, sp_arena_t *recipient);
+
+/* Success once the gate has opened, STREAMPOOL_ERROR_NOT_READY before. */
+streampool_status_t sp_buffer_poll(sp_buffer_t *buffer);
+
+/* Makes its context current. Until it is closed, some buffer's is, which UCX needs. */
+streampool_status_t sp_buffer_use(sp_buffer_t *buffer);
+
+/* Copies all of it to or from the host, on a stream of our own, and waits for that. */
+streampool_status_t sp_buffer_read(sp_buffer_t *buffer, void *to);
+streampool_status_t sp_buffer_write(sp_buffer_t *buffer, const void *from);
+
+void sp_buffer_close(sp_buffer_t *buffer);
+
+#endif

@@ -1,0 +1,400 @@
+#include "peer/receive.h"
+
+#include "peer/route.h"
+#include "peer/share.h"
+#include "peer/stats.h"
+#include "peer/transfer.h"
+#include "pool/entry.h"
+
+#include <stdlib.h>
+
+/* An allocation here cannot wait for peers to let go of idle slabs, so it is tried again. */
+#define RETRY_TIME (10 * SP_MILLISECOND)
+enum {
+    MOST_RETRIES = 200
+};
+
+typedef struct message {
+    sp_numbered_t in_peer;
+    sp_list_t in_unmatched;
+    sp_packet_t offer;
+    struct receive *receive;
+    bool asked, whole;
+    void *data;
+} message_t;
+
+typedef struct receive {
+    sp_transfer_t transfer; /* until it matches, its request is among the peer's receives */
+    size_t capacity;
+    sp_arena_t *recipient; /* for a new block */
+    sp_task_t retry;
+    unsigned retries;
+    message_t *message;
+} receive_t;
+
+static message_t *message_at(sp_list_t *link)
+{
+    return SP_LIST_ITEM(link, message_t, in_peer.link);
+}
+
+static receive_t *receive_at(sp_list_t *link)
+{
+    return (receive_t *)sp_request_at(link);
+}
+
+/* ---- Ending ---- */
+
+static void end(receive_t *receive, streampool_status_t status)
+{
+    sp_transfer_t *transfer = &receive->transfer;
+    sp_fault_keep(&transfer->request.fault, status);
+    sp_task_cancel(&receive->retry);
+    if (!status)
+        sp_stats_count_receive(transfer->other_flags & SP_FLAG_RENDEZVOUS,
+transfer->lacks_ipc, transfer->buffer.size);
+    if (receive->recipient) {
+        if (status)
+            streampool_free_detached(transfer->buffer.address);
+        else
+            transfer->request.result.block = transfer->buffer.address;
+        sp_recipient_close(receive->recipient);
+    }
+    sp_transfer_end(transfer, status);
+}
+
+/* Credit goes back in lots, which leave the sender most of it. */
+static void drop(streampool_peer_t *peer, message_t *message)
+{
+    sp_incoming_t *in = &peer->in;
+    in->owed.messages++;
+    in->owed.bytes += message->offer.flags & SP_FLAG_UNASKED ? message->offer.size : 0;
+    if (in->owed.messages >= SP_CREDIT_MESSAGES / 8 || in->owed.bytes >= SP_CREDIT_BYTES / 8 ||
+        in->spent.messages == SP_CREDIT_MESSAGES) {
+        sp_channel_tell(peer, (sp_packet_t){.kind = SP_PACKET_CREDIT,
+                                            .messages = in->owed.messages,
+                                            .size = in->owed.bytes});
+        in->spent.messages -= in->owed.messages;
+        in->spent.bytes -= in->owed.bytes;
+        in->owed = (sp_credit_t){0};
+    }
+    sp_list_remove(&message->in_peer.link);
+    sp_list_remove(&message->in_unmatched);
+    free(message->data);
+    free(message);
+}
+
+/* Ends the message, and its receive if it has one. */
+static void conclude(streampool_peer_t *peer, message_t *message, streampool_status_t status)
+{
+    if (message->receive)
+        end(message->receive, status);
+    drop(peer, message);
+}
+
+static void refuse(streampool_peer_t *peer, message_t *message, streampool_status_t status)
+{
+    sp_packet_t refusal = {.kind = SP_PACKET_REFUSE,
+                           .id = message->in_peer.id,
+                           .status = peer->deadline ? STREAMPOOL_ERROR_PEER_CLOSED : status};
+    conclude(peer, message, status);
+    sp_channel_tell(peer, refusal);
+}
+
+void sp_receive_abandon_all(streampool_peer_t *peer)
+{
+    SP_LIST_EACH (link, &peer->in.messages)
+        if (!message_at(link)->whole)
+            conclude(peer, message_at(link), sp_fault_raise(&peer->fault));
+    SP_LIST_EACH (link, &peer->in.receives)
+        end(receive_at(link), sp_fault_raise(&peer->fault));
+}
+
+static streampool_status_t cancelled(void)
+{
+    return SP_FAIL(STREAMPOOL_ERROR_CANCELLED, "the receive was cancelled");
+}
+
+void sp_receive_refuse_all(streampool_peer_t *peer)
+{
+    SP_LIST_EACH (link, &peer->in.messages)
+        refuse(peer, message_at(link), cancelled());
+    SP_LIST_EACH (link, &peer->in.receives)
+        end(receive_at(link), cancelled());
+}
+
+/* ---- A receive that has a message ---- */
+
+static void advance(receive_t *receive)
+{
+    sp_transfer_t *transfer = &receive->transfer;
+    streampool_peer_t *peer = transfer->peer;
+    message_t *message = receive->message;
+    if (transfer->buffer.gate || receive->retries)
+        return;
+    if (message->whole) {
+        conclude(peer, message, sp_buffer_write(&transfer->buffer, message->data));
+    } else if (!(message->offer.flags & SP_FLAG_UNASKED)) {
+        message->asked = true;
+        transfer->flags = sp_route_flags(&peer->link->carrier, &transfer->buffer);
+        sp_channel_tell(peer, (sp_packet_t){.kind = SP_PACKET_GO,
+                                            .id = message->in_peer.id,
+                                            .flags = transfer->flags});
+    }
+}
+
+static void allocate(sp_task_t *task)
+{
+    receive_t *receive = SP_LIST_ITEM(task, receive_t, retry);
+    sp_transfer_t *transfer = &receive->transfer;
+    streampool_status_t status = sp_buffer_allocate(&transfer->buffer, receive->recipient);
+    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && sp_share_is_recalling() &&
+        ++receive->retries < MOST_RETRIES) {
+        sp_task_at(task, sp_now() + RETRY_TIME);
+    } else if (status) {
+        refuse(transfer->peer, receive->message, status);
+    } else {
+        receive->retries = 0;
+        advance(receive);
+    }
+}
+
+static void match(receive_t *receive, message_t *message)
+{
+    sp_transfer_t *transfer = &receive->transfer;
+    const sp_packet_t *offer = &message->offer;
+    sp_list_remove(&transfer->request.link);
+    sp_list_remove(&message->in_unmatched);
+    message->receive = receive;
+    receive->message = message;
+    transfer->request.result = (streampool_result_t){.tag = offer->tag, .size = offer->size};
+    transfer->other_flags = offer->flags;
+    transfer->buffer.size = offer->size;
+    if (offer->size > receive->capacity)
+        refuse(transfer->peer, message,
+               SP_FAIL(STREAMPOOL_ERROR_TOO_LARGE, "%s sent %zu bytes to a receive of at most %zu",
+                       transfer->peer->address.text, (size_t)offer->size, receive->capacity));
+    else if (receive->recipient)
+        allocate(&receive->retry);
+    else
+        advance(receive);
+}
+
+static bool takes(const receive_t *receive, const message_t *message)
+{
+    return receive->transfer.tag == message->offer.tag || receive->transfer.tag == STREAMPOOL_ANY_TAG;
+}
+
+static receive_t *oldest_taker(sp_incoming_t *in, const message_t *message)
+{
+    SP_LIST_EACH (link, &in->receives)
+        if (takes(receive_at(link), message))
+            return receive_at(link);
+    return NULL;
+}
+
+/* ---- Packets ---- */
+
+streampool_status_t sp_receive_offer(streampool_peer_t *peer, const sp_packet_t *packet)
+{
+    sp_incoming_t *in = &peer->in;
+    if (packet->id != ++in->last_id || packet->size >= SP_RANGE_LIMIT ||
+        packet->tag == STREAMPOOL_ANY_TAG)
+        return sp_channel_malformed(peer, "a malformed offer");
+    in->spent.bytes += packet->flags & SP_FLAG_UNASKED ? packet->size : 0;
+    if (++in->spent.messages > SP_CREDIT_MESSAGES || in->spent.bytes > SP_CREDIT_BYTES)
+        return sp_channel_malformed(peer, "more than it had credit for");
+    message_t *message = malloc(sizeof *message);
+    if (!message)
+        return SP_FAIL_HOST_MEMORY();
+    *message = (message_t){.in_peer.id = packet->id, .offer = *packet};
+    sp_list_append(&in->messages, &message->in_peer.link);
+    sp_list_append(&in->unmatched, &message->in_unmatched);
+    receive_t *receive = oldest_taker(in, message);
+    if (receive)
+        match(receive, message);
+    else if (peer->deadline)
+        refuse(peer, message, STREAMPOOL_ERROR_PEER_CLOSED);
+    return STREAMPOOL_SUCCESS;
+}
+
+/* Gives NULL for a message that we have refused meanwhile. */
+static streampool_status_t find(streampool_peer_t *peer, uint64_t id, message_t **message)
+{
+    sp_list_t *link = sp_numbered_find(&peer->in.messages, id);
+    *message = link ? message_at(link) : NULL;
+    if (id - 1 >= peer->in.last_id || (*message && (*message)->whole))
+        return sp_channel_malformed(peer, "a packet for no message");
+    return STREAMPOOL_SUCCESS;
+}
+
+static void pulled(sp_move_t *move, streampool_status_t status)
+{
+    receive_t *receive = SP_LIST_ITEM(move, receive_t, transfer.move);
+    sp_buffer_t *buffer = move->buffer;
+    if (!status && buffer->staging)
+        status = sp_buffer_write(buffer, buffer->staging);
+    end(receive, status);
+}
+
+static void pull(streampool_peer_t *peer, message_t *message, sp_arrival_t *arrival)
+{
+    sp_transfer_t *transfer = &message->receive->transfer;
+    sp_carrier_t *carrier = &peer->link->carrier;
+    streampool_status_t status =
+        transfer->flags == SP_FLAG_DEVICE ? sp_transfer_stage(transfer) : STREAMPOOL_SUCCESS;
+    if (status) {
+        refuse(peer, message, status);
+        return;
+    }
+    drop(peer, message);
+    transfer->moving = true;
+    transfer->move.done = pulled;
+    sp_carrier_pull(carrier, arrival, &transfer->move);
+    transfer->lacks_ipc =
+        sp_route_lacks_ipc(carrier, peer->same_host, transfer->flags, transfer->other_flags);
+}
+
+streampool_status_t sp_receive_data(streampool_peer_t *peer, sp_arrival_t *arrival)
+{
+    message_t *message = NULL;
+    streampool_status_t status = find(peer, arrival->header.packet.id, &message);
+    if (status || !message)
+        return status;
+    if (arrival->size != message->offer.size)
+        return sp_channel_malformed(peer, arrival->size < message->offer.size
+                                              ? "a message that was cut short"
+                                              : "a message that was longer than it had said");
+    if (!message->asked && (arrival->rendezvous || !(message->offer.flags & SP_FLAG_UNASKED)))
+        return sp_channel_malformed(peer, "data that was not asked for");
+    if (arrival->rendezvous) {
+        pull(peer, message, arrival);
+        return STREAMPOOL_SUCCESS;
+    }
+    message->whole = true;
+    message->data = arrival->data;
+    arrival->data = NULL;
+    if (message->receive)
+        advance(message->receive);
+    return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t sp_receive_withdrawal(streampool_peer_t *peer, const sp_packet_t *packet)
+{
+    message_t *message = NULL;
+    streampool_status_t status = find(peer, packet->id, &message);
+    if (!status && message)
+        conclude(peer, message,
+                 SP_FAIL(STREAMPOOL_ERROR_CANCELLED, "the send at %s was cancelled, or failed",
+                         peer->address.text));
+    return status;
+}
+
+/* ---- Requests ---- */
+
+static void after_gate(sp_transfer_t *transfer, streampool_status_t status)
+{
+    receive_t *receive = (receive_t *)transfer;
+    if (status && receive->message)
+        refuse(transfer->peer, receive->message, status);
+    else if (status)
+        end(receive, status);
+    else if (receive->message)
+        advance(receive);
+}
+
+static message_t *oldest_match(const receive_t *receive)
+{
+    SP_LIST_EACH (link, &receive->transfer.peer->in.unmatched)
+        if (takes(receive, SP_LIST_ITEM(link, message_t, in_unmatched)))
+            return SP_LIST_ITEM(link, message_t, in_unmatched);
+    return NULL;
+}
+
+static void start(streampool_request_t *request)
+{
+    receive_t *receive = (receive_t *)request;
+    sp_transfer_t *transfer = &receive->transfer;
+    streampool_peer_t *peer = transfer->peer;
+    message_t *message = oldest_match(receive);
+    peer->references++;
+    sp_task_init(&receive->retry, allocate);
+    streampool_status_t status = sp_transfer_await_gate(transfer, after_gate);
+    if (status)
+        end(receive, status);
+    else if (message)
+        match(receive, message);
+    else if (peer->fault.status || peer->deadline)
+        end(receive, peer->fault.status ? sp_fault_raise(&peer->fault) : cancelled());
+    else
+        sp_list_append(&peer->in.receives, &request->link);
+}
+
+static void cancel(streampool_request_t *request)
+{
+    receive_t *receive = (receive_t *)request;
+    if (!receive->message)
+        end(receive, cancelled());
+}
+
+static streampool_status_t create(streampool_peer_t *peer, uint64_t tag, size_t capacity,
+                                  streampool_request_t **handle, receive_t **receive)
+{
+    static const sp_request_kind_t kind = {start, .cancel = cancel};
+    sp_transfer_t *transfer = NULL;
+    streampool_status_t status = handle ? sp_transfer_create(&kind, sizeof **receive, peer, tag, &transfer)
+                                        : SP_FAIL_NULL("request");
+    if ((*receive = (receive_t *)transfer))
+        (*receive)->capacity = capacity;
+    return status;
+}
+
+static streampool_status_t post(streampool_peer_t *peer, uint64_t tag, void *address,
+                                size_t capacity, CUstream stream, streampool_request_t **handle)
+{
+    receive_t *receive = NULL;
+    streampool_status_t status = create(peer, tag, capacity, handle, &receive);
+    if (status)
+        return status;
+    status = sp_buffer_open(&receive->transfer.buffer, address, capacity, stream);
+    return sp_transfer_post(&receive->transfer, status, handle);
+}
+
+streampool_status_t streampool_peer_recv(streampool_peer_t *peer, uint64_t tag, void *buffer,
+                                         size_t capacity, CUstream stream,
+                                         streampool_request_t **request)
+{
+    return post(peer, tag, buffer, capacity, sp_or_legacy(stream), request);
+}
+
+streampool_status_t streampool_peer_recv_ptsz(streampool_peer_t *peer, uint64_t tag, void *buffer,
+                                              size_t capacity, CUstream stream,
+                                              streampool_request_t **request)
+{
+    return post(peer, tag, buffer, capacity, sp_or_per_thread(stream), request);
+}
+
+streampool_status_t streampool_peer_recv_host(streampool_peer_t *peer, uint64_t tag, void *buffer,
+                                              size_t capacity, streampool_request_t **request)
+{
+    return post(peer, tag, buffer, capacity, NULL, request);
+}
+
+streampool_status_t streampool_peer_recv_new(streampool_peer_t *peer, uint64_t tag, size_t limit,
+                                             CUstream stream, streampool_request_t **request)
+{
+    receive_t *receive = NULL;
+    streampool_status_t status = create(peer, tag, limit, request, &receive);
+    if (status)
+        return status;
+    sp_context_t context;
+    if (!(status = sp_buffer_check_stream(sp_or_legacy(stream), &context)))
+        status = sp_recipient_open(sp_or_legacy(stream), &receive->recipient);
+    return sp_transfer_post(&receive->transfer, status, request);
+}
+
+streampool_status_t streampool_peer_recv_new_ptsz(streampool_peer_t *peer, uint64_t tag,
+                                                  size_t limit, CUstream stream,
+                                                  streampool_request_t **request)
+{
+    return streampool_peer_recv_new(peer, tag, limit, sp_or_per_thread(stream), request);
+}

@@ -1,0 +1,22 @@
+/*
+ * The slabs that UCX has been shown. Each is registered once, and stays marked in its pool for as
+ * long as a carrier that moved part of it may have it mapped at the other end.
+ */
+#ifndef SP_PEER_SHARE_H
+#define SP_PEER_SHARE_H
+
+#include "peer/carrier.h"
+
+/* The registration of the move's device buffer, whose context is current. */
+streampool_status_t sp_share(sp_move_t *move, ucp_mem_h *memory);
+
+/* The other end of the carrier has nothing mapped any more. */
+void sp_share_forget(const sp_carrier_t *carrier);
+
+/* From any thread: see sp_export_become_courier(). On the engine it does not wait. */
+void sp_share_recall(sp_pool_t *pool);
+
+/* Whether peers have yet to let go of a slab that was recalled. */
+bool sp_share_is_recalling(void);
+
+#endif

@@ -1,0 +1,29 @@
+/* Functions that UCX links, for kinds of memory that the simulated driver does not have. */
+#include "sim/internal.h"
+
+#define UNSUPPORTED(name)                                                                          \
+    __attribute__((visibility("default"))) CUresult refuse_##name(void) __asm__(#name);            \
+    CUresult refuse_##name(void)                                                                   \
+    {                                                                                              \
+        return CUDA_ERROR_NOT_SUPPORTED;                                                           \
+    }
+
+UNSUPPORTED(cuMemAddressFree)
+UNSUPPORTED(cuMemAddressReserve)
+UNSUPPORTED(cuMemCreate)
+UNSUPPORTED(cuMemExportToShareableHandle)
+UNSUPPORTED(cuMemGetAllocationGranularity)
+UNSUPPORTED(cuMemGetAllocationPropertiesFromHandle)
+UNSUPPORTED(cuMemImportFromShareableHandle)
+UNSUPPORTED(cuMemMap)
+UNSUPPORTED(cuMemPoolDestroy)
+UNSUPPORTED(cuMemPoolExportPointer)
+UNSUPPORTED(cuMemPoolExportToShareableHandle)
+UNSUPPORTED(cuMemPoolImportFromShareableHandle)
+UNSUPPORTED(cuMemPoolImportPointer)
+UNSUPPORTED(cuMemPoolSetAccess)
+UNSUPPORTED(cuMemRangeGetAttribute)
+UNSUPPORTED(cuMemRelease)
+UNSUPPORTED(cuMemRetainAllocationHandle)
+UNSUPPORTED(cuMemSetAccess)
+UNSUPPORTED(cuMemUnmap)
