@@ -39,9 +39,9 @@ typedef struct streampool_queue streampool_queue_t;
 
 /*
  * ---- Connections ----
- * An address is "HOST:PORT", "[IPV6]:PORT", or ":PORT" for loopback. Any host but loopback needs the
- * option secret. Looking up a host's name blocks, and so does starting UCX, the first time. Neither
- * makes a CUDA context.
+ * An address is "HOST:PORT", "[IPV6]:PORT", or ":PORT" for loopback. Any host but loopback needs
+ * the option secret. Looking up a host's name blocks, and so does starting UCX, the first time.
+ * Neither makes a CUDA context.
  */
 
 /* A NULL address is loopback. With no port, or port 0, the system picks one. */

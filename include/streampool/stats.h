@@ -42,7 +42,8 @@ typedef struct streampool_stats {
     uint64_t fence_waits;     /* cuStreamWaitEvent */
     uint64_t context_syncs;   /* waits on the host for the whole context */
 
-    uint64_t exported_bytes; /* of the reserved: slabs that UCX may have mapped in other processes */
+    uint64_t
+        exported_bytes; /* of the reserved: slabs that UCX may have mapped in other processes */
 } streampool_stats_t;
 
 typedef enum streampool_arena_kind {

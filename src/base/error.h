@@ -11,7 +11,8 @@ enum {
 };
 
 /* Keeps the message and the driver's code (or 0) for the caller, and logs the message. */
-SP_PRIVATE_API __attribute__((cold)) void sp_error_set(int cuda_error, const char *format, ...) SP_PRINTF(2, 3);
+SP_PRIVATE_API __attribute__((cold)) void sp_error_set(int cuda_error, const char *format, ...)
+    SP_PRINTF(2, 3);
 
 /* Describes a fault and evaluates to `status`. */
 #define SP_FAIL(status, ...) (sp_error_set(0, __VA_ARGS__), (streampool_status_t)(status))

@@ -38,12 +38,14 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
     [SP_OPTION_PASSTHROUGH] = {"passthrough", PREFIX "PASSTHROUGH", "passthrough", SP_TYPE_SWITCH,
                                "on|off", "off",
                                "Make the preload pool nothing, for compute-sanitizer"},
-    [SP_OPTION_RNDV_THRESH] = {"rndv_thresh", PREFIX "RNDV_THRESH", "rndv-thresh", SP_TYPE_THRESHOLD, "SIZE|inf|auto", "unset",
-        "Smaller messages go eagerly; unset means UCX_RNDV_THRESH, or else auto"},
+    [SP_OPTION_RNDV_THRESH] =
+        {"rndv_thresh", PREFIX "RNDV_THRESH", "rndv-thresh", SP_TYPE_THRESHOLD, "SIZE|inf|auto",
+         "unset", "Smaller messages go eagerly; unset means UCX_RNDV_THRESH, or else auto"},
     [SP_OPTION_SECRET] = {"secret", PREFIX "SECRET", NULL, SP_TYPE_SECRET, "TEXT", "",
-        "What peers must share; needed for any address but loopback"},
-    [SP_OPTION_UCX_DIR] = {"ucx_dir", PREFIX "UCX_DIR", "ucx-dir", SP_TYPE_FILE, "FOLDER", "auto",
-        "The folder with UCX's libraries; auto is the build's, or else the system's"},
+                          "What peers must share; needed for any address but loopback"},
+    [SP_OPTION_UCX_DIR] =
+        {"ucx_dir", PREFIX "UCX_DIR", "ucx-dir", SP_TYPE_FILE, "FOLDER", "auto",
+         "The folder with UCX's libraries; auto is the build's, or else the system's"},
     [SP_OPTION_STATS] = {"stats", PREFIX "STATS", "stats", SP_TYPE_SWITCH, "on|off", "off",
                          "Print a summary on standard error at exit"},
     [SP_OPTION_LOG] = {"log", PREFIX "LOG", "log", SP_TYPE_CHOICE, "off|warn|info|debug", "warn",
@@ -162,7 +164,8 @@ static streampool_status_t store(sp_option_id_t id, const char *typed_name, cons
     const char *cause = parse(&options[id], text, &value);
     if (cause)
         return SP_FAIL(STREAMPOOL_ERROR_INVALID_VALUE, "%s: bad value '%.64s': %s%s", typed_name,
-                       options[id].type == SP_TYPE_SECRET ? "(hidden)" : text, cause, value.number < 0 ? options[id].syntax : "");
+                       options[id].type == SP_TYPE_SECRET ? "(hidden)" : text, cause,
+                       value.number < 0 ? options[id].syntax : "");
     pthread_mutex_lock(&lock);
     values[id] = value;
     SP_STORE(numbers[id], value.number);

@@ -6,10 +6,10 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -105,7 +105,8 @@ static void print_heading(const bench_t *bench)
 {
     printf("Transfers of %s%s between two processes%s\n\n",
            bench->on_device ? "the memory of " : "host memory", bench->device,
-           bench->on_device && sp_driver_is_simulated() ? " (SIMULATED: these are not GPU figures)" : "");
+           bench->on_device && sp_driver_is_simulated() ? " (SIMULATED: these are not GPU figures)"
+                                                        : "");
     printf("%10s %26s %26s\n%10s %13s %12s %13s %12s\n", "", "one way, microseconds",
            "streaming, MB/s", "size", "eager", "rendezvous", "eager", "rendezvous");
 }
@@ -145,7 +146,8 @@ static void print_json(const bench_t *bench)
     for (const row_t *row = bench->rows; row < bench->rows + bench->row_count; row++)
         printf("%s\n    {\"bytes\": %" PRIu64 ", \"eager_us\": %.2f, \"rendezvous_us\": %.2f, "
                "\"eager_bytes_per_s\": %.0f, \"rendezvous_bytes_per_s\": %.0f}",
-               row == bench->rows ? "" : ",", row->size, 1e6 * row->seconds[EXCHANGE_PING_PONG][false],
+               row == bench->rows ? "" : ",", row->size,
+               1e6 * row->seconds[EXCHANGE_PING_PONG][false],
                1e6 * row->seconds[EXCHANGE_PING_PONG][true], rate(row, false), rate(row, true));
     puts("\n  ]\n}");
 }
@@ -176,8 +178,8 @@ static streampool_status_t measure(bench_t *bench, exchange_round_t round, doubl
 
 static streampool_status_t sweep(bench_t *bench)
 {
-    exchange_round_t round = {EXCHANGE_STREAM, bench->on_device,    .rendezvous = true,
-                              bench->largest,  bench->largest, .count = 1};
+    exchange_round_t round = {EXCHANGE_STREAM, bench->on_device, .rendezvous = true,
+                              bench->largest,  bench->largest,   .count = 1};
     streampool_status_t status = exchange_lead(&bench->exchange, round, &bench->cold_seconds);
     for (uint64_t size = bench->smallest; !status && size < 2 * bench->largest; size *= 2) {
         row_t *row = &bench->rows[bench->row_count++];
@@ -208,8 +210,8 @@ static int lead(bench_t *bench, const char *address)
     if (bench->on_device && !cli_name_device(bench->device, sizeof bench->device))
         return CLI_FAILED;
     streampool_request_t *request = NULL;
-    streampool_status_t status =
-        exchange_finish(streampool_peer_connect(address, &request), &request, &bench->exchange.peer);
+    streampool_status_t status = exchange_finish(streampool_peer_connect(address, &request),
+                                                 &request, &bench->exchange.peer);
     if (!status && !bench->json)
         print_heading(bench);
     if (!status && !(status = sweep(bench)))

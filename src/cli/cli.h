@@ -33,7 +33,7 @@ typedef struct cli_arguments {
 } cli_arguments_t;
 
 typedef struct cli_command {
-    const char *name; /* one word or two */
+    const char *name;     /* one word or two */
     const char *operands; /* for the usage line; NULL if it takes none */
     const char *summary;
     const cli_flag_t *flags;

@@ -31,14 +31,16 @@ static streampool_status_t tell(const exchange_t *exchange, const void *message,
 {
     streampool_request_t *request = NULL;
     return exchange_finish(
-        streampool_peer_send_host(exchange->peer, CONTROL_TAG, message, size, &request), &request, NULL);
+        streampool_peer_send_host(exchange->peer, CONTROL_TAG, message, size, &request), &request,
+        NULL);
 }
 
 static streampool_status_t hear(const exchange_t *exchange, void *message, size_t size)
 {
     streampool_request_t *request = NULL;
     return exchange_finish(
-        streampool_peer_recv_host(exchange->peer, CONTROL_TAG, message, size, &request), &request, NULL);
+        streampool_peer_recv_host(exchange->peer, CONTROL_TAG, message, size, &request), &request,
+        NULL);
 }
 
 static streampool_status_t post(const exchange_t *exchange, bool sends, size_t size,

@@ -1,4 +1,5 @@
-/* The traffic that `streampool bench peer` times. One process leads, and tells the other each round. */
+/* The traffic that `streampool bench peer` times. One process leads, and tells the other each
+ * round. */
 #ifndef SP_CLI_EXCHANGE_H
 #define SP_CLI_EXCHANGE_H
 

@@ -54,7 +54,8 @@ static void print_help(const parser_t *parser)
                  "A SIZE is like 2GB, '2 GiB', 1.5g, 1e9, or 50% of the device.\n");
         if (!flag->name) {
             printf("  %s, which has no flag\n      %s\n",
-                   sp_option_describe((sp_option_id_t)(i - parser->first_option))->variable, flag->help);
+                   sp_option_describe((sp_option_id_t)(i - parser->first_option))->variable,
+                   flag->help);
             continue;
         }
         printf("  --%s%s%s", flag->name, flag->syntax ? " " : "", flag->syntax ? flag->syntax : "");

@@ -84,7 +84,8 @@ static void print_options(void)
         sp_option_text(id, text);
         const char *hidden = *text ? "set" : "unset";
         printf("  %-28s%s", option->variable, option->type == SP_TYPE_SECRET ? hidden : text);
-        bool is_size = option->type == SP_TYPE_SIZE || option->type == SP_TYPE_LIMIT || option->type == SP_TYPE_THRESHOLD;
+        bool is_size = option->type == SP_TYPE_SIZE || option->type == SP_TYPE_LIMIT ||
+                       option->type == SP_TYPE_THRESHOLD;
         uint64_t bytes = is_size ? sp_option_bytes(id, 0) : 0;
         if (strcmp(text, option->fallback) == 0)
             printf(" (default)");

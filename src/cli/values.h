@@ -1,4 +1,5 @@
-/* Reading the values of flags and writing results, for the benchmarks. Failures are complained of. */
+/* Reading the values of flags and writing results, for the benchmarks. Failures are complained of.
+ */
 #ifndef SP_CLI_VALUES_H
 #define SP_CLI_VALUES_H
 

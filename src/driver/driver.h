@@ -36,8 +36,8 @@
     X(stream_context, cuStreamGetCtx, CUstream, CUcontext *)                                       \
     X(stream_capturing, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                    \
     X(stream_wait, cuStreamWaitEvent, CUstream, CUevent, unsigned)                                 \
-    X(stream_sync, cuStreamSynchronize, CUstream) \
-    X(copy, cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream) \
+    X(stream_sync, cuStreamSynchronize, CUstream)                                                  \
+    X(copy, cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                             \
     X(event_create, cuEventCreate, CUevent *, unsigned)                                            \
     X(event_destroy, cuEventDestroy_v2, CUevent)                                                   \
     X(event_record, cuEventRecord, CUevent, CUstream)                                              \

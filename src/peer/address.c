@@ -37,7 +37,8 @@ static const char *split(char *copy, const char **host, const char **port)
         return "write an IPv6 address as [ADDRESS]:PORT";
     if (!is_number(*port) || strlen(*port) > 5 || strtol(*port, NULL, 10) > UINT16_MAX)
         return "the port is not a number up to 65535";
-    return **host && is_number(*host) ? "write a port as :PORT, and a host by name or with dots" : NULL;
+    return **host && is_number(*host) ? "write a port as :PORT, and a host by name or with dots"
+                                      : NULL;
 }
 
 /* A name with both kinds of address gives its IPv4 one, to the listener and the connector alike. */

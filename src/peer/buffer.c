@@ -131,15 +131,16 @@ streampool_status_t sp_buffer_use(sp_buffer_t *buffer)
     if (!buffer->in_use.next)
         sp_list_append(&in_use, &buffer->in_use);
     sp_context_relax();
-    return sp_driver_status(sp_driver_open()->context_set(buffer->context.handle), "cuCtxSetCurrent");
+    return sp_driver_status(sp_driver_open()->context_set(buffer->context.handle),
+                            "cuCtxSetCurrent");
 }
 
 static void stop_using(sp_buffer_t *buffer)
 {
     sp_list_remove(&buffer->in_use);
-    sp_driver_open()->context_set(sp_list_is_empty(&in_use)
-                         ? NULL
-                         : SP_LIST_ITEM(in_use.prev, sp_buffer_t, in_use)->context.handle);
+    sp_driver_open()->context_set(
+        sp_list_is_empty(&in_use) ? NULL
+                                  : SP_LIST_ITEM(in_use.prev, sp_buffer_t, in_use)->context.handle);
 }
 
 void sp_buffer_close(sp_buffer_t *buffer)
@@ -174,7 +175,8 @@ static CUresult copying_stream(unsigned long long context_id, CUstream *stream)
         copiers = copier;
     }
     CUresult result =
-        copier->stream ? CUDA_SUCCESS : sp_driver_open()->stream_create(&copier->stream, CU_STREAM_NON_BLOCKING);
+        copier->stream ? CUDA_SUCCESS
+                       : sp_driver_open()->stream_create(&copier->stream, CU_STREAM_NON_BLOCKING);
     *stream = copier->stream;
     return result;
 }
@@ -191,7 +193,8 @@ static streampool_status_t copy(sp_buffer_t *buffer, void *to, const void *from)
         return status;
     CUstream stream = NULL;
     CUresult result = copying_stream(buffer->context.id, &stream);
-    if (!result && !(result = sp_driver_open()->copy((uintptr_t)to, (uintptr_t)from, buffer->size, stream)))
+    if (!result &&
+        !(result = sp_driver_open()->copy((uintptr_t)to, (uintptr_t)from, buffer->size, stream)))
         result = sp_driver_open()->stream_sync(stream);
     return sp_driver_status(result, "copying through the host");
 }

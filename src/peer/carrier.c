@@ -166,17 +166,19 @@ static void on_break(void *argument, ucp_ep_h endpoint, ucs_status_t result)
                                          sp_ucx.ucs_status_string(result)));
 }
 
-static bool uses_transport(ucp_ep_h endpoint, const char *name)
+static void survey_lanes(sp_carrier_t *carrier)
 {
     ucp_transport_entry_t lanes[64];
     ucp_ep_attr_t attributes = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
                                 .transports = {lanes, SP_COUNT(lanes), sizeof *lanes}};
-    if (sp_ucx.ucp_ep_query(endpoint, &attributes) != UCS_OK)
-        return false;
-    for (unsigned i = 0; i < attributes.transports.num_entries; i++)
-        if (strcmp(lanes[i].transport_name, name) == 0)
-            return true;
-    return false;
+    if (sp_ucx.ucp_ep_query(carrier->endpoint, &attributes) != UCS_OK)
+        return;
+    for (unsigned i = 0; i < attributes.transports.num_entries; i++) {
+        const char *name = lanes[i].transport_name;
+        carrier->has_ipc_lane |= strcmp(name, "cuda_ipc") == 0;
+        carrier->has_rdma_lane |= strncmp(name, "rc_", 3) == 0 || strncmp(name, "dc_", 3) == 0 ||
+                                  strcmp(name, "srd") == 0;
+    }
 }
 
 streampool_status_t sp_carrier_connect(sp_carrier_t *carrier, const void *address)
@@ -189,7 +191,8 @@ streampool_status_t sp_carrier_connect(sp_carrier_t *carrier, const void *addres
                                   .err_handler = {on_break, carrier}};
     carrier->expects_break = false;
     ucs_status_t result = sp_ucx.ucp_ep_create(carrier->worker, &parameters, &carrier->endpoint);
-    carrier->has_ipc_lane = !result && uses_transport(carrier->endpoint, "cuda_ipc");
+    if (!result)
+        survey_lanes(carrier);
     return sp_ucx_status(result, "connecting through UCX");
 }
 

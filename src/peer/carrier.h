@@ -35,7 +35,7 @@ typedef struct sp_carrier {
     bool paused;        /* packets wait in the outbox */
     bool expects_break; /* the other side may be closing its endpoint */
     bool wants_unmapping;
-    bool has_ipc_lane;
+    bool has_ipc_lane, has_rdma_lane;
     uint64_t sent, delivered;
     sp_list_t outbox, in_flight, finished; /* moves */
     sp_list_t arrivals;                    /* by sequence */
@@ -52,7 +52,6 @@ typedef struct sp_move {
     sp_buffer_t *buffer; /* or NULL */
     bool rendezvous;
     bool incoming;
-    bool wants_key;
     ucp_mem_h own_memory; /* the registration of a buffer that is in no pool */
     ucs_status_t result;
     void (*done)(struct sp_move *move, streampool_status_t status);

@@ -180,8 +180,8 @@ static streampool_status_t dispatch(streampool_peer_t *peer, sp_arrival_t *arriv
     const sp_packet_t *packet = &arrival->header.packet;
     if (packet->kind == SP_PACKET_CLOSE) {
         peer->heard_close = true;
-        shut(peer, SP_FAIL(STREAMPOOL_ERROR_PEER_CLOSED, "%s closed the connection",
-                           peer->address.text));
+        shut(peer,
+             SP_FAIL(STREAMPOOL_ERROR_PEER_CLOSED, "%s closed the connection", peer->address.text));
     }
     if (peer->said_close)
         return STREAMPOOL_SUCCESS;

@@ -18,8 +18,8 @@ typedef struct sp_outgoing {
     uint64_t last_id;
     sp_credit_t spent;
     uint64_t staged_bytes;
-    size_t count;        /* of sends that have not ended */
-    sp_fault_t unheard;  /* of a send whose request had been freed */
+    size_t count;       /* of sends that have not ended */
+    sp_fault_t unheard; /* of a send whose request had been freed */
 } sp_outgoing_t;
 
 typedef struct sp_incoming {

@@ -182,7 +182,8 @@ streampool_status_t sp_engine_start(void (*first)(void))
 streampool_status_t sp_engine_check(void)
 {
     if (forked)
-        return SP_FAIL(STREAMPOOL_ERROR_UCX, "peers do not work in a fork of a process that had any");
+        return SP_FAIL(STREAMPOOL_ERROR_UCX,
+                       "peers do not work in a fork of a process that had any");
     return STREAMPOOL_SUCCESS;
 }
 

@@ -1,6 +1,6 @@
 /*
- * The library's one thread, which runs tasks. It alone touches UCX's workers, the sockets, and every
- * structure in this folder that does not say otherwise, so those need no locks.
+ * The library's one thread, which runs tasks. It alone touches UCX's workers, the sockets, and
+ * every structure in this folder that does not say otherwise, so those need no locks.
  */
 #ifndef SP_PEER_ENGINE_H
 #define SP_PEER_ENGINE_H

@@ -113,7 +113,8 @@ static streampool_status_t prove(handshake_t *handshake)
 {
     unsigned char proof[SP_PROOF_SIZE];
     streampool_status_t status = sign(handshake->transcript, handshake->connects, proof);
-    return status ? status : sp_socket_write(handshake->socket, SP_FRAME_PROOF, proof, sizeof proof);
+    return status ? status
+                  : sp_socket_write(handshake->socket, SP_FRAME_PROOF, proof, sizeof proof);
 }
 
 static streampool_status_t verify(handshake_t *handshake)

@@ -12,6 +12,7 @@
 /* After a failure, a copy that the other side began may still be writing to a buffer of ours. */
 #define GRACE SP_SECOND
 #define LONGEST_END (3 * SP_SECOND)
+#define LAST_LOOK (100 * SP_MILLISECOND)
 
 /* The last step taken, as the number of steps modulo 3. */
 typedef enum step {
@@ -65,7 +66,8 @@ static streampool_status_t after_quiet(sp_link_t *link)
         return STREAMPOOL_SUCCESS;
     }
     if (is_unwanted(link))
-        return SP_FAIL(STREAMPOOL_ERROR_PEER_CLOSED, "no connection to %s is left", link->socket->name.text);
+        return SP_FAIL(STREAMPOOL_ERROR_PEER_CLOSED, "no connection to %s is left",
+                       link->socket->name.text);
     unsigned char address[SP_FRAME_LIMIT];
     size_t length = 0;
     streampool_status_t status = sp_carrier_address(&link->carrier, address, &length);
@@ -113,8 +115,8 @@ static streampool_status_t hear_step(sp_link_t *link)
     step_t step = (link->other_steps + 1) % 3;
     size_t lengths[] = {[READY] = sp_max(socket->frame.length, 1), [PAUSED] = sizeof(uint64_t)};
     bool in_turn = link->other_steps <= link->steps;
-    streampool_status_t status =
-        sp_socket_expect(socket, in_turn ? step_frames[step] : 0, in_turn ? lengths[step] : SIZE_MAX);
+    streampool_status_t status = sp_socket_expect(socket, in_turn ? step_frames[step] : 0,
+                                                  in_turn ? lengths[step] : SIZE_MAX);
     if (status)
         return status;
     memcpy(step == READY ? (void *)link->other_address : &link->other_sent, socket->body,
@@ -183,11 +185,9 @@ static void go_on_ending(sp_link_t *link)
     if (link->socket)
         begin_end(link);
     sp_task_unwatch(carrier->file);
-    while (sp_carrier_progress(carrier) && sp_now() < link->latest_end)
-        continue;
     bool idle = sp_carrier_disconnect(carrier) && sp_list_is_empty(&carrier->in_flight);
     if (sp_now() < (idle ? link->earliest_end : link->latest_end)) {
-        sp_task_at(&link->work, sp_now() + SP_MILLISECOND);
+        sp_task_at(&link->work, sp_now() + (sp_carrier_progress(carrier) ? 0 : SP_MILLISECOND));
         return;
     }
     sp_carrier_destroy(carrier);
@@ -225,7 +225,8 @@ static void listen_to_socket(sp_task_t *task)
     /* What it sent before it went can still be received. */
     sp_fault_t fault = {0};
     sp_fault_keep(&fault, status);
-    while (status == STREAMPOOL_ERROR_PEER_LOST && !link->carrier.fault.status && exchange(link))
+    int64_t deadline = sp_now() + (status == STREAMPOOL_ERROR_PEER_LOST ? LAST_LOOK : 0);
+    while (sp_now() < deadline && !link->carrier.fault.status && exchange(link))
         continue;
     sp_carrier_fail(&link->carrier, sp_fault_raise(&fault));
 }

@@ -22,8 +22,8 @@ struct streampool_listener {
     sp_socket_t *socket;       /* NULL once it has stopped */
     sp_task_t admit;
     size_t backlog;
-    sp_list_t unclaimed; /* peers */
-    sp_list_t accepts;   /* requests */
+    sp_list_t unclaimed;           /* peers */
+    sp_list_t accepts;             /* requests */
     streampool_request_t *closing; /* made beforehand, so that closing cannot fail */
 };
 
@@ -31,7 +31,8 @@ static sp_list_t listeners = {&listeners, &listeners};
 
 static streampool_peer_t *take_unclaimed(streampool_listener_t *listener)
 {
-    streampool_peer_t *peer = SP_LIST_ITEM(listener->unclaimed.next, streampool_peer_t, in_listener);
+    streampool_peer_t *peer =
+        SP_LIST_ITEM(listener->unclaimed.next, streampool_peer_t, in_listener);
     sp_list_remove(&peer->in_listener);
     listener->backlog--;
     return peer;

@@ -62,18 +62,18 @@ static streampool_status_t prepare(sp_move_t *move, ucp_request_param_t *paramet
 static void post(sp_move_t *move)
 {
     sp_carrier_t *carrier = move->carrier;
-    ucp_request_param_t parameters = {
-        .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-        .flags = move->rendezvous ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER,
-        .cb.send = on_sent};
+    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                      .flags = move->rendezvous ? UCP_AM_SEND_FLAG_RNDV
+                                                                : UCP_AM_SEND_FLAG_EAGER,
+                                      .cb.send = on_sent};
     void *address = NULL;
     if (prepare(move, &parameters, &address))
         return;
-    size_t key_size = move->wants_key ? sp_route_attach_key(move, parameters.memh) : 0;
+    size_t key_size = parameters.memh ? sp_route_attach_key(move, parameters.memh) : 0;
     move->header.packet.sequence = carrier->sent++;
-    track(move,
-          sp_ucx.ucp_am_send_nbx(carrier->endpoint, 0, &move->header, sizeof(sp_packet_t) + key_size,
-                                 address, move->buffer ? move->buffer->size : 0, &parameters));
+    track(move, sp_ucx.ucp_am_send_nbx(carrier->endpoint, 0, &move->header,
+                                       sizeof(sp_packet_t) + key_size, address,
+                                       move->buffer ? move->buffer->size : 0, &parameters));
 }
 
 void sp_carrier_send(sp_carrier_t *carrier, sp_move_t *move)

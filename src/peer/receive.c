@@ -50,8 +50,8 @@ static void end(receive_t *receive, streampool_status_t status)
     sp_fault_keep(&transfer->request.fault, status);
     sp_task_cancel(&receive->retry);
     if (!status)
-        sp_stats_count_receive(transfer->other_flags & SP_FLAG_RENDEZVOUS,
-transfer->lacks_ipc, transfer->buffer.size);
+        sp_stats_count_receive(transfer->other_flags & SP_FLAG_RENDEZVOUS, transfer->lacks_ipc,
+                               transfer->buffer.size);
     if (receive->recipient) {
         if (status)
             streampool_free_detached(transfer->buffer.address);
@@ -181,7 +181,8 @@ static void match(receive_t *receive, message_t *message)
 
 static bool takes(const receive_t *receive, const message_t *message)
 {
-    return receive->transfer.tag == message->offer.tag || receive->transfer.tag == STREAMPOOL_ANY_TAG;
+    return receive->transfer.tag == message->offer.tag ||
+           receive->transfer.tag == STREAMPOOL_ANY_TAG;
 }
 
 static receive_t *oldest_taker(sp_incoming_t *in, const message_t *message)
@@ -240,8 +241,8 @@ static void pull(streampool_peer_t *peer, message_t *message, sp_arrival_t *arri
 {
     sp_transfer_t *transfer = &message->receive->transfer;
     sp_carrier_t *carrier = &peer->link->carrier;
-    streampool_status_t status =
-        transfer->flags == SP_FLAG_DEVICE ? sp_transfer_stage(transfer) : STREAMPOOL_SUCCESS;
+    bool staged = sp_route_needs_staging(transfer->flags, transfer->other_flags);
+    streampool_status_t status = staged ? sp_transfer_stage(transfer) : STREAMPOOL_SUCCESS;
     if (status) {
         refuse(peer, message, status);
         return;
@@ -341,8 +342,9 @@ static streampool_status_t create(streampool_peer_t *peer, uint64_t tag, size_t 
 {
     static const sp_request_kind_t kind = {start, .cancel = cancel};
     sp_transfer_t *transfer = NULL;
-    streampool_status_t status = handle ? sp_transfer_create(&kind, sizeof **receive, peer, tag, &transfer)
-                                        : SP_FAIL_NULL("request");
+    streampool_status_t status =
+        handle ? sp_transfer_create(&kind, sizeof **receive, peer, tag, &transfer)
+               : SP_FAIL_NULL("request");
     if ((*receive = (receive_t *)transfer))
         (*receive)->capacity = capacity;
     return status;

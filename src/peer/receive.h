@@ -1,4 +1,5 @@
-/* The receiving half of a channel. The functions that take a packet fail only if it is malformed. */
+/* The receiving half of a channel. The functions that take a packet fail only if it is malformed.
+ */
 #ifndef SP_PEER_RECEIVE_H
 #define SP_PEER_RECEIVE_H
 

@@ -8,7 +8,16 @@ uint32_t sp_route_flags(const sp_carrier_t *carrier, const sp_buffer_t *buffer)
 {
     if (!buffer->on_device)
         return 0;
-    return SP_FLAG_DEVICE | (buffer->shareable && carrier->fabric->has_cuda ? SP_FLAG_DIRECT : 0);
+    bool has_lane = carrier->has_ipc_lane || carrier->has_rdma_lane;
+    bool direct = buffer->shareable && carrier->fabric->has_cuda && has_lane;
+    return SP_FLAG_DEVICE | (direct ? SP_FLAG_DIRECT : 0);
+}
+
+bool sp_route_needs_staging(uint32_t own_flags, uint32_t other_flags)
+{
+    bool direct =
+        (own_flags | other_flags) & SP_FLAG_RENDEZVOUS && own_flags & other_flags & SP_FLAG_DIRECT;
+    return own_flags & SP_FLAG_DEVICE && !direct;
 }
 
 size_t sp_route_attach_key(sp_move_t *move, ucp_mem_h memory)
@@ -48,7 +57,8 @@ static const char *explain(const sp_carrier_t *carrier, bool same_host, uint32_t
     if (!carrier->has_ipc_lane)
         return "the peer's UCX has no cuda_ipc, or cannot reach ours";
     if (!(both_flags & SP_FLAG_DIRECT))
-        return "a buffer is managed, async or cuMemCreate memory, or the peer's UCX lacks cuda_copy";
+        return "a buffer is managed, async or cuMemCreate memory, or the peer's UCX lacks "
+               "cuda_copy";
     if (carrier->cannot_map)
         return "the driver would not map the peer's memory; the two GPUs may lack peer access, or "
                "the context may not be the primary one";
@@ -60,7 +70,8 @@ bool sp_route_lacks_ipc(const sp_carrier_t *carrier, bool same_host, uint32_t ow
 {
     static bool told;
     uint32_t both_flags = own_flags & other_flags;
-    const char *reason = both_flags & SP_FLAG_DEVICE ? explain(carrier, same_host, both_flags) : NULL;
+    const char *reason =
+        both_flags & SP_FLAG_DEVICE ? explain(carrier, same_host, both_flags) : NULL;
     if (reason && !told) {
         told = true;
         sp_log(SP_LOG_WARN,

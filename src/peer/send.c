@@ -62,13 +62,6 @@ static void moved(sp_move_t *move, streampool_status_t status)
     sp_channel_release(peer);
 }
 
-/* UCX would stage an eager message too, but a few KiB at a time. */
-static bool needs_staging(const sp_transfer_t *transfer)
-{
-    const uint32_t as_it_is = SP_FLAG_RENDEZVOUS | SP_FLAG_DIRECT;
-    return transfer->buffer.on_device && (transfer->flags & as_it_is) != as_it_is;
-}
-
 static streampool_status_t stage(sp_transfer_t *transfer)
 {
     streampool_status_t status = sp_transfer_stage(transfer);
@@ -83,7 +76,8 @@ static void start_moving(send_t *send)
     sp_transfer_t *transfer = &send->transfer;
     streampool_peer_t *peer = transfer->peer;
     sp_carrier_t *carrier = &peer->link->carrier;
-    streampool_status_t status = needs_staging(transfer) ? stage(transfer) : STREAMPOOL_SUCCESS;
+    bool staged = sp_route_needs_staging(transfer->flags, transfer->other_flags);
+    streampool_status_t status = staged ? stage(transfer) : STREAMPOOL_SUCCESS;
     if (status) {
         withdraw(send, status);
         return;
@@ -92,10 +86,8 @@ static void start_moving(send_t *send)
     sp_list_remove(&send->in_ready);
     sp_move_t *move = &transfer->move;
     move->rendezvous = transfer->flags & SP_FLAG_RENDEZVOUS && transfer->buffer.size;
-    if (move->rendezvous) {
+    if (move->rendezvous)
         sp_route_lacks_ipc(carrier, peer->same_host, transfer->flags, transfer->other_flags);
-        move->wants_key = transfer->flags & transfer->other_flags & SP_FLAG_DIRECT;
-    }
     move->done = moved;
     move->header.packet =
         (sp_packet_t){.kind = SP_PACKET_DATA, .channel = peer->in_link.id, .id = send->in_peer.id};

@@ -83,7 +83,10 @@ static streampool_status_t register_memory(ucp_context_h context, uint64_t start
                                        .address = sp_as_pointer(start),
                                        .length = size,
                                        .memory_type = UCS_MEMORY_TYPE_CUDA};
-    return sp_ucx_status(sp_ucx.ucp_mem_map(context, &parameters, memory), "ucp_mem_map");
+    unsigned flags = sp_ucx_save_flags();
+    ucs_status_t result = sp_ucx.ucp_mem_map(context, &parameters, memory);
+    sp_ucx_restore_flags(flags);
+    return sp_ucx_status(result, "ucp_mem_map");
 }
 
 streampool_status_t sp_share(sp_move_t *move, ucp_mem_h *memory)
@@ -109,6 +112,12 @@ streampool_status_t sp_share(sp_move_t *move, ucp_mem_h *memory)
 }
 
 /* ---- Letting go ---- */
+
+static void release(borrower_t *borrower)
+{
+    sp_list_remove(&borrower->link);
+    free(borrower);
+}
 
 static void drop(share_t *share)
 {
@@ -144,8 +153,7 @@ void sp_share_forget(const sp_carrier_t *carrier)
     SP_LIST_EACH (link, &shares) {
         borrower_t *borrower = find_borrower(share_at(link), carrier);
         if (borrower)
-            sp_list_remove(&borrower->link);
-        free(borrower);
+            release(borrower);
     }
     settle();
 }
@@ -158,9 +166,13 @@ static void recall(const sp_pool_t *pool)
             continue;
         share->recalled = true;
         SP_LIST_EACH (borrower_link, &share->borrowers) {
-            sp_carrier_t *carrier = SP_LIST_ITEM(borrower_link, borrower_t, link)->carrier;
-            carrier->wants_unmapping = true;
-            sp_task_soon(carrier->task);
+            borrower_t *borrower = SP_LIST_ITEM(borrower_link, borrower_t, link);
+            if (borrower->carrier->has_ipc_lane) {
+                borrower->carrier->wants_unmapping = true;
+                sp_task_soon(borrower->carrier->task);
+            } else {
+                release(borrower); /* nothing can have been mapped */
+            }
         }
     }
     settle();

@@ -54,8 +54,9 @@ static sp_socket_t *create(const sp_socket_t *listening, sp_address_t *address)
         return NULL;
     const int flags = SOCK_NONBLOCK | SOCK_CLOEXEC;
     lock_sockets();
-    made->file = listening ? accept4(listening->file, &address->any, &(socklen_t){sizeof *address}, flags)
-                           : socket(address->any.sa_family, SOCK_STREAM | flags, 0);
+    made->file = listening
+                     ? accept4(listening->file, &address->any, &(socklen_t){sizeof *address}, flags)
+                     : socket(address->any.sa_family, SOCK_STREAM | flags, 0);
     int cause = errno;
     if (made->file >= 0)
         sp_list_append(&sockets, &made->in_process);
@@ -89,7 +90,8 @@ void sp_socket_close(sp_socket_t *socket)
 }
 
 /* Describes errno, and closes the socket. */
-static streampool_status_t give_up(sp_socket_t *socket, const char *verb, const sp_address_t *address)
+static streampool_status_t give_up(sp_socket_t *socket, const char *verb,
+                                   const sp_address_t *address)
 {
     int cause = errno;
     sp_socket_close(socket);
@@ -190,7 +192,8 @@ static streampool_status_t fill(sp_socket_t *socket, size_t offset, void *part, 
             return SP_FAIL(STREAMPOOL_ERROR_PROTOCOL, "%s broke off in the middle of a frame",
                            socket->name.text);
         if (got <= 0)
-            return got && errno == EAGAIN ? STREAMPOOL_ERROR_NOT_READY : lost(socket, got ? errno : 0);
+            return got && errno == EAGAIN ? STREAMPOOL_ERROR_NOT_READY
+                                          : lost(socket, got ? errno : 0);
         socket->filled += (size_t)got;
     }
     return STREAMPOOL_SUCCESS;
@@ -224,8 +227,9 @@ streampool_status_t sp_socket_expect(const sp_socket_t *socket, sp_frame_kind_t 
 {
     if (socket->frame.kind == kind && socket->frame.length == length)
         return STREAMPOOL_SUCCESS;
-    return SP_FAIL(STREAMPOOL_ERROR_PROTOCOL, "%s sent an unexpected frame, of kind %u and %u bytes",
-                   socket->name.text, socket->frame.kind, socket->frame.length);
+    return SP_FAIL(STREAMPOOL_ERROR_PROTOCOL,
+                   "%s sent an unexpected frame, of kind %u and %u bytes", socket->name.text,
+                   socket->frame.kind, socket->frame.length);
 }
 
 streampool_status_t sp_socket_check(const sp_socket_t *socket)

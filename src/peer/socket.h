@@ -37,7 +37,8 @@ streampool_status_t sp_socket_write(sp_socket_t *socket, sp_frame_kind_t kind, c
 streampool_status_t sp_socket_read(sp_socket_t *socket);
 
 /* Fails unless the frame that was read has this kind and length. */
-streampool_status_t sp_socket_expect(const sp_socket_t *socket, sp_frame_kind_t kind, size_t length);
+streampool_status_t sp_socket_expect(const sp_socket_t *socket, sp_frame_kind_t kind,
+                                     size_t length);
 
 /* Fails if the other side has closed it, whatever is still to be read. */
 streampool_status_t sp_socket_check(const sp_socket_t *socket);

@@ -6,7 +6,8 @@ streampool_status_t sp_transfer_create(const sp_request_kind_t *kind, size_t siz
                                        streampool_peer_t *peer, uint64_t tag, sp_transfer_t **out)
 {
     streampool_request_t *request = NULL;
-    streampool_status_t status = peer ? sp_request_create(kind, size, &request) : SP_FAIL_NULL("peer");
+    streampool_status_t status =
+        peer ? sp_request_create(kind, size, &request) : SP_FAIL_NULL("peer");
     if (status)
         return status;
     sp_transfer_t *transfer = *out = (sp_transfer_t *)request;
@@ -94,7 +95,7 @@ static void poll_gates(sp_task_t *task)
 }
 
 streampool_status_t sp_transfer_await_gate(sp_transfer_t *transfer,
-                            void (*then)(sp_transfer_t *, streampool_status_t))
+                                           void (*then)(sp_transfer_t *, streampool_status_t))
 {
     streampool_status_t status = sp_buffer_poll(&transfer->buffer);
     if (status != STREAMPOOL_ERROR_NOT_READY)

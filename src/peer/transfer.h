@@ -29,11 +29,11 @@ streampool_status_t sp_transfer_post(sp_transfer_t *transfer, streampool_status_
                                      streampool_request_t **handle);
 
 /*
- * Looks at the buffer's gate, and fails if the stream has. If the gate stays, this calls `then` when
- * it opens or fails, unless the transfer has ended by then.
+ * Looks at the buffer's gate, and fails if the stream has. If the gate stays, this calls `then`
+ * when it opens or fails, unless the transfer has ended by then.
  */
 streampool_status_t sp_transfer_await_gate(sp_transfer_t *transfer,
-                            void (*then)(sp_transfer_t *, streampool_status_t));
+                                           void (*then)(sp_transfer_t *, streampool_status_t));
 
 /* Gives the buffer a host copy for UCX to use, which is not filled. */
 streampool_status_t sp_transfer_stage(sp_transfer_t *transfer);

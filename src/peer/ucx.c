@@ -78,7 +78,8 @@ static streampool_status_t load(void)
     sp_driver_open(); /* if there is one, so that UCX's CUDA module finds the same */
     void *library = open_keeping_signals();
     if (!library)
-        return SP_FAIL(STREAMPOOL_ERROR_UCX, "cannot load UCX (see the option ucx_dir): %s", dlerror());
+        return SP_FAIL(STREAMPOOL_ERROR_UCX, "cannot load UCX (see the option ucx_dir): %s",
+                       dlerror());
     bool complete = true;
 #define RESOLVE(name) complete &= (sp_ucx.name = (__typeof__(name) *)dlsym(library, #name)) != NULL;
     SP_UCX_FUNCTIONS(RESOLVE)
@@ -101,6 +102,18 @@ streampool_status_t sp_ucx_status(ucs_status_t result, const char *call)
     return SP_FAIL(STREAMPOOL_ERROR_UCX, "%s failed: %s", call, sp_ucx.ucs_status_string(result));
 }
 
+unsigned sp_ucx_save_flags(void)
+{
+    unsigned flags = 0;
+    return sp_driver_is_open() && !sp_driver_open()->context_flags(&flags) ? flags : 0;
+}
+
+void sp_ucx_restore_flags(unsigned flags)
+{
+    if (sp_ucx_save_flags() != flags && sp_driver_open()->context_set_flags)
+        sp_driver_open()->context_set_flags(flags);
+}
+
 /* ---- Contexts ---- */
 
 static const struct setting {
@@ -114,6 +127,8 @@ static const struct setting {
     {"KEEPALIVE_INTERVAL", "inf", "UCX_KEEPALIVE_INTERVAL"},
     /* It would go stale if UCX missed a cuMemFree. We register each slab once ourselves. */
     {"RCACHE_ENABLE", "n", NULL},
+    /* To see whether it could stage on the device, it would call cuMemFree, which waits for it. */
+    {"RNDV_FRAG_MEM_TYPES", "host", "UCX_RNDV_FRAG_MEM_TYPES"},
     /* Each packet's flag decides. */
     {"RNDV_THRESH", "auto", NULL},
 };
@@ -162,9 +177,11 @@ static streampool_status_t create(sp_fabric_t *fabric, sp_reach_t reach)
                                .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
                                .name = "streampool"};
     ucp_context_h context = NULL;
+    unsigned flags = sp_ucx_save_flags();
     if (!(result = configure(config, reach)))
         result =
             sp_ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, config, &context);
+    sp_ucx_restore_flags(flags);
     sp_ucx.ucp_config_release(config);
     if (result)
         return sp_ucx_status(result, "starting UCX");

@@ -59,6 +59,13 @@ const char *sp_fabric_lack(const sp_fabric_t *fabric);
 /* At exit, once no worker and no registration is left. None can be opened afterwards. */
 void sp_fabric_close_all(void);
 
+/*
+ * Call these around UCX when it may look at device memory. It would make the current context's
+ * memsets and copies synchronous for good, which our events make needless.
+ */
+unsigned sp_ucx_save_flags(void);
+void sp_ucx_restore_flags(unsigned flags);
+
 /* Turns the result of the UCX function `call` into a status, describing a failure. */
 streampool_status_t sp_ucx_status(ucs_status_t result, const char *call);
 

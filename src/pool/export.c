@@ -58,11 +58,12 @@ bool sp_export_recall(sp_pool_t *pool)
     sp_pool_lock(pool);
     SP_LIST_EACH (link, &pool->slabs) {
         const sp_slab_t *slab = sp_slab_at(link);
-        any |= slab->exports & SP_EXPORTED_TO_PEERS &&
-               sp_heap_has_chain(&pool->reserve, slab->first);
+        any |=
+            slab->exports & SP_EXPORTED_TO_PEERS && sp_heap_has_chain(&pool->reserve, slab->first);
     }
     sp_pool_unlock(pool);
+    void (*recall)(sp_pool_t *) = SP_ACQUIRE(recall_slabs);
     if (any)
-        SP_ACQUIRE(recall_slabs)(pool);
-    return any;
+        recall(pool);
+    return recall != NULL;
 }

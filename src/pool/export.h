@@ -31,7 +31,10 @@ SP_PRIVATE_API void sp_export_mark_for_program(uint64_t address);
 SP_PRIVATE_API void sp_export_become_courier(void (*recall)(sp_pool_t *pool));
 bool sp_export_is_courier(void);
 
-/* Calls that function if the peer library has marked an idle slab. Returns whether it did. */
+/*
+ * Calls that function if the peer library has marked an idle slab. Returns whether to look at the
+ * slabs again, which is so whenever there are peers: they also let go unasked.
+ */
 bool sp_export_recall(sp_pool_t *pool);
 
 #endif

@@ -36,8 +36,8 @@ static bool plan(sp_pool_t *pool, sp_trim_t *trim)
     sp_pool_lock(pool);
     streampool_stats_t stats = sp_stats_collect(pool);
     bool quiet = stats.allocations + stats.frees == pool->calls_seen;
-    bool scattered = pool->cached_in_arenas ||
-                     stats.pending_bytes > pool->held_by_graphs + pool->held_by_loans;
+    bool scattered =
+        pool->cached_in_arenas || stats.pending_bytes > pool->held_by_graphs + pool->held_by_loans;
     uint64_t surplus =
         quiet ? stats.reserved_bytes : sp_min(pool->fewest_in_reserve, pool->reserve.bytes);
     *trim = (sp_trim_t){.keep = stats.reserved_bytes - surplus, .sweep = quiet && scattered};

@@ -14,7 +14,7 @@ streampool_status_t sp_reclaim_all(sp_pool_t *pool);
 
 typedef struct sp_trim {
     uint64_t keep;
-    bool sweep; /* first wait for the context and empty the arenas */
+    bool sweep;       /* first wait for the context and empty the arenas */
     bool last_resort; /* see sp_slab_return_idle() */
 } sp_trim_t;
 

@@ -232,7 +232,7 @@ static streampool_status_t from_further_afield(refill_t *refill)
     static streampool_status_t (*const sources[])(refill_t *) = {
         from_completed_batches, from_arena_and_reserve, from_another_stream_if_much_is_pending,
         from_deferred_frees,    from_new_slab,          from_another_stream,
-        from_everywhere, from_transfers, from_others,
+        from_everywhere,        from_transfers,         from_others,
     };
     sp_scope_t scope;
     CUresult result = sp_pool_enter(refill->pool, &scope);

@@ -17,7 +17,7 @@ typedef struct sp_slab {
     uint64_t ipc_serial; /* 0 until it is exported */
     sp_range_t *first;
     unsigned exports; /* a set of sp_export_t */
-    bool initial; /* made for the initial_size option */
+    bool initial;     /* made for the initial_size option */
 } sp_slab_t;
 
 static inline sp_slab_t *sp_slab_at(sp_list_t *link)

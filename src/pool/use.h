@@ -3,7 +3,8 @@
  *
  * While the block is live, its uses hang from its `note`. At the free, each moves to its stream's
  * arena and leaves with that arena's next fence. The block reaches the reserve when the last of
- * those fences has completed, and its loans (loan.h) have ended. Everything here needs the pool's lock.
+ * those fences has completed, and its loans (loan.h) have ended. Everything here needs the pool's
+ * lock.
  */
 #ifndef SP_POOL_USE_H
 #define SP_POOL_USE_H

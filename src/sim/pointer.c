@@ -77,7 +77,8 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr a
     return CUDA_SUCCESS;
 }
 
-CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr address)
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
+                               CUdeviceptr address)
 {
     SIM_ENTER();
     bool valid = value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && memory_find(address);

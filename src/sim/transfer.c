@@ -37,9 +37,9 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstre
 static CUresult copy(void *to, bool to_device, const void *from, bool from_device, size_t size,
                      CUstream stream)
 {
-    return transfer(stream, (work_t){to, from, size,
-                                     .to_device = to_device || memory_find((uintptr_t)to),
-                                     .from_device = from_device || memory_find((uintptr_t)from)});
+    return transfer(stream,
+                    (work_t){to, from, size, .to_device = to_device || memory_find((uintptr_t)to),
+                             .from_device = from_device || memory_find((uintptr_t)from)});
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)

@@ -29,7 +29,7 @@ TEST(bad_usage_names_the_cause)
         {"streampool bench --live 99999999999999999999", "from 1 to 10000000"},
         {"streampool bench --repeats 1,2", "too many"},
         {"streampool bench --smallest 2M", "is above --largest"},
-        {"streampool bench --largest 50%", "from 1 byte to 2GiB"},
+        {"streampool bench --largest 50%", "from 1 byte to 2 GiB"},
         {"streampool bench --remote 33", "such as 33%"},
         {"streampool bench --remote 33% --threads 1", "at least 2 threads"},
         {"streampool bench --stream fast", "per-thread|raw|bound|legacy"},
@@ -63,6 +63,14 @@ TEST(every_option_is_in_info_in_help_and_in_the_manual)
                  streampool_option_name(i));
         shell(0, command);
     }
+}
+
+TEST(the_secret_is_never_shown_and_has_no_flag)
+{
+    assert_null(strstr(shell(0, "STREAMPOOL_SECRET=hunter2 streampool info"), "hunter2"));
+    assert_null(strstr(shell(2, "STREAMPOOL_SECRET=$(yes hunter2 | head -200) streampool info"),
+                       "hunter2"));
+    assert_contains(shell(2, "streampool run --secret hunter2 -- true"), "not an option");
 }
 
 TEST(info_shows_the_driver_or_why_there_is_none)
@@ -106,6 +114,7 @@ int main(void)
         cmocka_unit_test(a_misspelt_variable_gets_a_suggestion),
         cmocka_unit_test(a_flag_overrides_its_variable),
         cmocka_unit_test(every_option_is_in_info_in_help_and_in_the_manual),
+        cmocka_unit_test(the_secret_is_never_shown_and_has_no_flag),
         cmocka_unit_test(info_shows_the_driver_or_why_there_is_none),
         cmocka_unit_test(bench_runs_on_every_kind_of_stream_and_labels_the_simulator),
         cmocka_unit_test(bench_writes_versioned_json),

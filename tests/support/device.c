@@ -5,14 +5,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Spins for 200 ms. */
+/* Spins for so many nanoseconds, or until a word in host memory is set, if it is given one. */
 static const char spin_ptx[] = ".version 7.0\n.target sm_70\n.address_size 64\n"
-                               ".visible .entry spin() {\n"
-                               "  .reg .u64 now, end;\n  .reg .pred early;\n"
-                               "  mov.u64 end, %globaltimer;\n  add.u64 end, end, 200000000;\n"
+                               ".visible .entry spin(.param .u64 time, .param .u64 flag) {\n"
+                               "  .reg .u64 now, end, word;\n  .reg .u32 set;\n  .reg .pred p;\n"
+                               "  ld.param.u64 end, [time];\n  ld.param.u64 word, [flag];\n"
+                               "  mov.u64 now, %globaltimer;\n  add.u64 end, end, now;\n"
                                "again:\n"
-                               "  mov.u64 now, %globaltimer;\n  setp.lt.u64 early, now, end;\n"
-                               "  @early bra again;\n  ret;\n}\n";
+                               "  mov.u32 set, 0;\n  setp.ne.u64 p, word, 0;\n"
+                               "  @p ld.volatile.u32 set, [word];\n"
+                               "  setp.ne.u32 p, set, 0;\n  @p ret;\n"
+                               "  mov.u64 now, %globaltimer;\n  setp.lt.u64 p, now, end;\n"
+                               "  @p bra again;\n  ret;\n}\n";
 
 #pragma weak cuLibraryLoadData
 #pragma weak cuLibraryGetKernel
@@ -35,6 +39,11 @@ bool expect_that(bool holds, const char *what, const char *file, int line)
     return holds;
 }
 
+bool expectations_held(void)
+{
+    return !failures;
+}
+
 static CUfunction spin_in_current_context(void)
 {
     CUlibrary library = NULL;
@@ -45,6 +54,12 @@ static CUfunction spin_in_current_context(void)
     return function;
 }
 
+void load_slow_kernel(void)
+{
+    if (!on_simulator())
+        spin_in_current_context();
+}
+
 CUcontext create_context(CUdevice device)
 {
     CUcontext context = NULL;
@@ -53,8 +68,7 @@ CUcontext create_context(CUdevice device)
 #else
     EXPECT_OK(cuCtxCreate(&context, 0, device));
 #endif
-    if (!on_simulator())
-        spin_in_current_context(); /* loading it later would wait for the device */
+    load_slow_kernel();
     return context;
 }
 
@@ -89,13 +103,40 @@ CUstream create_stream(void)
     return stream;
 }
 
+static void launch_spin(CUstream stream, uint64_t nanoseconds, volatile unsigned *flag)
+{
+    void *arguments[] = {&nanoseconds, (void *)&flag};
+    EXPECT_OK(
+        cuLaunchKernel(spin_in_current_context(), 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+}
+
 void slow_kernel(CUstream stream)
 {
     if (on_simulator())
         sim_stall(stream);
     else
-        EXPECT_OK(
-            cuLaunchKernel(spin_in_current_context(), 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
+        launch_spin(stream, 200000000, NULL);
+}
+
+static volatile unsigned *stop_flag;
+
+/* On a GPU it gives up after 10 s, so that a test which waits for it fails instead of hanging. */
+void endless_kernel(CUstream stream)
+{
+    if (on_simulator()) {
+        sim_block(stream);
+    } else if (stop_flag || EXPECT_OK(cuMemAllocHost((void **)&stop_flag, sizeof *stop_flag))) {
+        *stop_flag = 0;
+        launch_spin(stream, UINT64_C(10000000000), stop_flag);
+    }
+}
+
+void end_endless_kernels(void)
+{
+    if (on_simulator())
+        sim_resume();
+    else if (stop_flag)
+        *stop_flag = 1;
 }
 
 void *device_alloc(size_t size)

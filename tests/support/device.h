@@ -38,6 +38,7 @@ int device_teardown(void **state);
 #define EXPECT(condition) expect_that(condition, #condition, __FILE__, __LINE__)
 #define EXPECT_OK(call) EXPECT((call) == 0)
 bool expect_that(bool holds, const char *what, const char *file, int line);
+bool expectations_held(void);
 
 extern CUcontext test_context;
 
@@ -48,6 +49,13 @@ CUstream create_stream(void);
 
 /* Queues a kernel that is still running while the test takes its next few steps. */
 void slow_kernel(CUstream stream);
+
+/* Queues one that runs until the second call. */
+void endless_kernel(CUstream stream);
+void end_endless_kernels(void);
+
+/* Loading them later would wait for the device. */
+void load_slow_kernel(void);
 
 /* From cuMemAlloc, which is expected to work. */
 void *device_alloc(size_t size);
