@@ -42,8 +42,8 @@ enum {
     JSON_FORMAT_VERSION = 1
 };
 
-/* A protocol must be this much slower to count as slower. */
-#define NOISE 1.1
+/* Rendezvous must win by this much, since an eager send need not wait for its receiver. */
+#define HANDICAP 1.2
 
 typedef struct row {
     uint64_t size;
@@ -83,15 +83,20 @@ static bool read_flags(const char *const *values, bench_t *bench)
 
 /* ---- Output ---- */
 
-/* The smallest size from which rendezvous is never slower in either pattern, or inf. */
+/* The threshold, or inf, under which all the times of the sweep have the lowest product. */
 static uint64_t recommend(const bench_t *bench)
 {
     uint64_t threshold = SP_SIZE_UNLIMITED;
-    for (const row_t *row = bench->rows + bench->row_count; row-- > bench->rows;) {
+    double gain = 1;
+    double best = 1;
+    for (size_t i = bench->row_count; i-- > 0;) {
+        const row_t *row = &bench->rows[i];
         for (size_t pattern = 0; pattern < 2; pattern++)
-            if (row->seconds[pattern][true] > NOISE * row->seconds[pattern][false])
-                return threshold;
-        threshold = row->size;
+            gain *= row->seconds[pattern][false] / (HANDICAP * row->seconds[pattern][true]);
+        if (gain > best) {
+            best = gain;
+            threshold = row->size;
+        }
     }
     return threshold;
 }
@@ -124,9 +129,9 @@ static void print_conclusion(const bench_t *bench)
     printf("\nThe first rendezvous, of %s, took %.0f microseconds.\n", SP_SIZE(bench->largest),
            1e6 * bench->cold_seconds);
     if (recommend(bench) == SP_SIZE_UNLIMITED)
-        puts("Rendezvous never caught up. Recommended: STREAMPOOL_RNDV_THRESH=inf");
+        puts("Rendezvous never pays. Recommended: STREAMPOOL_RNDV_THRESH=inf");
     else
-        printf("Rendezvous keeps up from %s. Recommended: STREAMPOOL_RNDV_THRESH=%" PRIu64 "\n",
+        printf("Rendezvous pays from %s. Recommended: STREAMPOOL_RNDV_THRESH=%" PRIu64 "\n",
                SP_SIZE(recommend(bench)), recommend(bench));
 }
 

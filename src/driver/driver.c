@@ -23,7 +23,6 @@ static const char *resolve_all(void *library, sp_dlsym_t lookup, sp_driver_t *dr
     SP_DRIVER_FUNCTIONS(RESOLVE)
 #undef RESOLVE
     driver->context_record = (CUresult(*)(CUcontext, CUevent))lookup(library, "cuCtxRecordEvent");
-    driver->context_set_flags = (CUresult(*)(unsigned))lookup(library, "cuCtxSetFlags");
     driver->library = library;
     return missing;
 }

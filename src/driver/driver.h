@@ -20,6 +20,7 @@
     X(device_count, cuDeviceGetCount, int *)                                                       \
     X(device_name, cuDeviceGetName, char *, int, CUdevice)                                         \
     X(device_memory, cuDeviceTotalMem_v2, size_t *, CUdevice)                                      \
+    X(device_attribute, cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                 \
     X(primary_retain, cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                             \
     X(primary_state, cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *)                      \
     X(primary_release, cuDevicePrimaryCtxRelease_v2, CUdevice)                                     \
@@ -58,7 +59,6 @@ typedef struct sp_driver {
     SP_DRIVER_FUNCTIONS(SP_DRIVER_FIELD)
 #undef SP_DRIVER_FIELD
     CUresult (*context_record)(CUcontext, CUevent); /* cuCtxRecordEvent; NULL before CUDA 12.5 */
-    CUresult (*context_set_flags)(unsigned);        /* NULL before CUDA 12.1 */
     void *library;
 } sp_driver_t;
 

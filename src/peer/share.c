@@ -1,5 +1,6 @@
 #include "peer/share.h"
 
+#include "peer/registration.h"
 #include "peer/request.h"
 
 #include <stdlib.h>
@@ -74,29 +75,14 @@ static bool lend(share_t *share, sp_carrier_t *carrier)
     return true;
 }
 
-static streampool_status_t register_memory(ucp_context_h context, uint64_t start, uint64_t size,
-                                           ucp_mem_h *memory)
-{
-    ucp_mem_map_params_t parameters = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
-                                                     UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                                                     UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
-                                       .address = sp_as_pointer(start),
-                                       .length = size,
-                                       .memory_type = UCS_MEMORY_TYPE_CUDA};
-    unsigned flags = sp_ucx_save_flags();
-    ucs_status_t result = sp_ucx.ucp_mem_map(context, &parameters, memory);
-    sp_ucx_restore_flags(flags);
-    return sp_ucx_status(result, "ucp_mem_map");
-}
-
 streampool_status_t sp_share(sp_move_t *move, ucp_mem_h *memory)
 {
     const sp_buffer_t *buffer = move->buffer;
     const sp_fabric_t *fabric = move->carrier->fabric;
     streampool_status_t status = STREAMPOOL_SUCCESS;
     if (!buffer->loan.use) {
-        status = register_memory(fabric->context, (uintptr_t)buffer->address, buffer->size,
-                                 &move->own_memory);
+        status = sp_register(fabric->context, (uintptr_t)buffer->address, buffer->size,
+                             &move->own_memory);
         *memory = move->own_memory;
         return status;
     }
@@ -106,7 +92,7 @@ streampool_status_t sp_share(sp_move_t *move, ucp_mem_h *memory)
     ucp_mem_h *registered = &share->registrations[fabric->reach].memory;
     share->registrations[fabric->reach].context = fabric->context;
     if (!*registered)
-        status = register_memory(fabric->context, share->slab.start, share->slab.size, registered);
+        status = sp_register(fabric->context, share->slab.start, share->slab.size, registered);
     *memory = *registered;
     return status;
 }

@@ -9,8 +9,8 @@
 #include <string.h>
 
 /* What auto means. `streampool bench peer` recommended them; see docs/benchmarks.md. */
-#define AUTO_FOR_DEVICE (64 * SP_KIB)
-#define AUTO_FOR_HOST (64 * SP_KIB)
+#define AUTO_FOR_DEVICE (8 * SP_KIB)
+#define AUTO_FOR_HOST (128 * SP_KIB)
 
 #define UCX_AUTO ((size_t)-2) /* and inf is SIZE_MAX */
 

@@ -102,18 +102,6 @@ streampool_status_t sp_ucx_status(ucs_status_t result, const char *call)
     return SP_FAIL(STREAMPOOL_ERROR_UCX, "%s failed: %s", call, sp_ucx.ucs_status_string(result));
 }
 
-unsigned sp_ucx_save_flags(void)
-{
-    unsigned flags = 0;
-    return sp_driver_is_open() && !sp_driver_open()->context_flags(&flags) ? flags : 0;
-}
-
-void sp_ucx_restore_flags(unsigned flags)
-{
-    if (sp_ucx_save_flags() != flags && sp_driver_open()->context_set_flags)
-        sp_driver_open()->context_set_flags(flags);
-}
-
 /* ---- Contexts ---- */
 
 static const struct setting {
@@ -167,6 +155,22 @@ static void list_transports(sp_fabric_t *fabric)
     free(text);
 }
 
+/* With no CUDA context current, or UCX would change its flags: see registration.h. */
+static ucs_status_t start(const ucp_params_t *parameters, const ucp_config_t *config,
+                          ucp_context_h *context)
+{
+    const sp_driver_t *driver = sp_driver_is_open() ? sp_driver_open() : NULL;
+    CUcontext stack[32];
+    size_t depth = 0;
+    while (driver && depth < SP_COUNT(stack) && !driver->context_pop(&stack[depth]) && stack[depth])
+        depth++;
+    ucs_status_t result =
+        sp_ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, parameters, config, context);
+    while (depth)
+        driver->context_push(stack[--depth]);
+    return result;
+}
+
 static streampool_status_t create(sp_fabric_t *fabric, sp_reach_t reach)
 {
     ucp_config_t *config = NULL;
@@ -177,11 +181,8 @@ static streampool_status_t create(sp_fabric_t *fabric, sp_reach_t reach)
                                .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
                                .name = "streampool"};
     ucp_context_h context = NULL;
-    unsigned flags = sp_ucx_save_flags();
     if (!(result = configure(config, reach)))
-        result =
-            sp_ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, config, &context);
-    sp_ucx_restore_flags(flags);
+        result = start(&parameters, config, &context);
     sp_ucx.ucp_config_release(config);
     if (result)
         return sp_ucx_status(result, "starting UCX");

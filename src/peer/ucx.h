@@ -9,6 +9,7 @@
 
 #include <streampool/status.h>
 #include <ucp/api/ucp.h>
+#include <ucs/memory/memtype_cache.h>
 
 ucs_status_t ucs_str_to_memunits(const char *text, void *bytes); /* its header needs much else */
 
@@ -22,7 +23,10 @@ ucs_status_t ucs_str_to_memunits(const char *text, void *bytes); /* its header n
     X(ucp_am_send_nbx) X(ucp_am_recv_data_nbx) X(ucp_am_data_release) \
     X(ucp_request_check_status) X(ucp_request_free) X(ucp_mem_map) X(ucp_mem_unmap) \
     X(ucp_rkey_pack) X(ucp_rkey_buffer_release) X(ucp_ep_rkey_unpack) X(ucp_rkey_ptr) \
-    X(ucp_rkey_destroy) X(ucs_status_string) X(ucs_str_to_memunits)
+    X(ucp_rkey_destroy) \
+    X(ucs_memtype_cache_lookup) X(ucs_memtype_cache_update) \
+    X(ucs_topo_find_device_by_bus_id_and_user_value) \
+    X(ucs_status_string) X(ucs_str_to_memunits)
 // clang-format on
 
 typedef struct sp_ucx {
@@ -58,13 +62,6 @@ const char *sp_fabric_lack(const sp_fabric_t *fabric);
 
 /* At exit, once no worker and no registration is left. None can be opened afterwards. */
 void sp_fabric_close_all(void);
-
-/*
- * Call these around UCX when it may look at device memory. It would make the current context's
- * memsets and copies synchronous for good, which our events make needless.
- */
-unsigned sp_ucx_save_flags(void);
-void sp_ucx_restore_flags(unsigned flags);
 
 /* Turns the result of the UCX function `call` into a status, describing a failure. */
 streampool_status_t sp_ucx_status(ucs_status_t result, const char *call);

@@ -38,7 +38,7 @@ static void set_budget(sp_arena_t *arena, uint64_t budget)
          * A fence on a busy context holds up every launch, so the batches are as large as they can
          * be while the rest of the limit keeps the device fed.
          */
-        SP_STORE(arena->budget, arena->pool->deferred_limit / 3 * 2);
+        SP_STORE(arena->budget, arena->pool->deferred_limit / 5 * 4);
         SP_STORE(arena->idle_budget, SP_LOAD(arena->budget));
         return;
     }

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define SYNC_MEMOPS 0x80U /* cuda.h has it from 12.1 */
+
 static context_t primaries[SIM_DEVICES] = {{.primary = true}, {.primary = true}};
 static context_t *created; /* never freed, so a stale handle gives an error */
 static unsigned long long last_id;
@@ -258,6 +260,9 @@ CUresult cuCtxSetFlags(unsigned flags)
 {
     SIM_ENTER();
     SIM_TRY(check(top()));
+    SIM_TRY(capture_check(top()));
+    if (flags & ~top()->flags & SYNC_MEMOPS)
+        SIM_TRY(queue_wait_context(top()));
     top()->flags = flags;
     return CUDA_SUCCESS;
 }

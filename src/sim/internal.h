@@ -24,6 +24,14 @@ enum {
     SIM_DEVICES = 2
 };
 
+/* UCX hooks the functions that allocate and free, and can patch only the plain prologue of a
+ * function that calls another. */
+#ifdef __clang__
+#define PATCHABLE __attribute__((optnone))
+#else
+#define PATCHABLE __attribute__((optimize("O0", "no-omit-frame-pointer")))
+#endif
+
 /* ---- call.c ---- */
 
 bool call_lock(void);

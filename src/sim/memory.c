@@ -130,33 +130,34 @@ CUresult memory_free(uint64_t address, memory_kind_t kind)
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
+PATCHABLE CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 {
     SIM_ENTER();
     return allocate(address, size);
 }
 
 /* The 32-bit ancestor, which the resolver gives for old versions. */
-CUresult cuMemAlloc(unsigned *address, unsigned size)
+PATCHABLE CUresult cuMemAlloc(unsigned *address, unsigned size)
 {
+    SIM_ENTER();
     *address = 0;
     return size ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
+PATCHABLE CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 {
     SIM_ENTER();
     (void)flags;
     return allocate(address, size);
 }
 
-CUresult cuMemFree_v2(CUdeviceptr address)
+PATCHABLE CUresult cuMemFree_v2(CUdeviceptr address)
 {
     SIM_ENTER();
     return memory_free(address, MEMORY_DEVICE);
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+PATCHABLE CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 {
     SIM_ENTER();
     (void)stream;
@@ -186,15 +187,15 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
-                            unsigned element)
+PATCHABLE CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width,
+                                      size_t height, unsigned element)
 {
     SIM_ENTER();
     (void)element;
     return allocate(address, (*pitch = sp_align_up(width, 512)) * height);
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+PATCHABLE CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
 {
     SIM_ENTER();
     (void)stream;
@@ -220,7 +221,7 @@ CUresult cuMemAllocHost_v2(void **pointer, size_t size)
     return cuMemHostAlloc(pointer, size, 0);
 }
 
-CUresult cuMemFreeHost(void *pointer)
+PATCHABLE CUresult cuMemFreeHost(void *pointer)
 {
     SIM_ENTER();
     return memory_free((uintptr_t)pointer, MEMORY_PINNED);

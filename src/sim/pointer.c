@@ -96,7 +96,9 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags)
 CUresult cuMemHostUnregister(void *pointer)
 {
     SIM_ENTER();
-    return pointer ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    context_t *context = NULL;
+    SIM_TRY(context_current(&context));
+    return pointer ? queue_wait_context(context) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemHostGetFlags(unsigned *flags, void *pointer)

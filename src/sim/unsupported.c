@@ -3,8 +3,9 @@
 
 #define UNSUPPORTED(name)                                                                          \
     __attribute__((visibility("default"))) CUresult refuse_##name(void) __asm__(#name);            \
-    CUresult refuse_##name(void)                                                                   \
+    PATCHABLE CUresult refuse_##name(void)                                                         \
     {                                                                                              \
+        SIM_TRY(call_without_lock());                                                              \
         return CUDA_ERROR_NOT_SUPPORTED;                                                           \
     }
 

@@ -76,7 +76,7 @@ PARTY(the_threshold_of_ucx_applies_only_while_ours_is_unset, 2)
     REQUIRE_OK(streampool_set_option("rndv_thresh", "2kB"));
     require_threshold(peer, 2000);
     REQUIRE_OK(streampool_set_option("rndv_thresh", "auto"));
-    require_threshold(peer, 64 * KIB);
+    require_threshold(peer, 8 * KIB);
 }
 
 typedef enum kind {

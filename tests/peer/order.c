@@ -169,6 +169,11 @@ PARTY(nor_does_it_hold_up_the_first_connection_and_transfer, 2)
     endless_kernel(busy);
     streampool_peer_t *peer = connect_to(!rank);
     REQUIRE_OK(outcome(rank ? post_recv(peer, 0, block, SIZE) : post_send(peer, 0, block, SIZE)));
+    static char host[SIZE];
+    void *others[] = {device_alloc(SIZE), host, rank ? host : block};
+    for (void **buffer = others; buffer < others + SP_COUNT(others); buffer++)
+        REQUIRE_OK(
+            outcome(rank ? post_recv(peer, 0, *buffer, SIZE) : post_send(peer, 0, *buffer, SIZE)));
     REQUIRE(cuStreamQuery(busy) == CUDA_ERROR_NOT_READY);
     meet();
     end_endless_kernels();

@@ -91,6 +91,7 @@ PARTY(cuda_ipc_carries_every_rendezvous_and_maps_a_slab_once, 2)
     REQUIRE(in_both(peer, bytes_through_mappings) == MESSAGES * MIB);
     REQUIRE(opens <= 1 && closes == 0);
     REQUIRE(peer_stats().received_without_ipc.messages == 0);
+    meet();
 }
 
 static void require_staging(streampool_peer_t *peer, const char *reason)

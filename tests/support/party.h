@@ -13,7 +13,7 @@
 
 enum {
     MOST_RANKS = 4,
-    PATIENCE = 60000 /* milliseconds, for what should not take long */
+    PATIENCE = 30000 /* milliseconds, for what should not take long */
 };
 
 #define STREAM STREAMPOOL_STREAM_PER_THREAD
