@@ -89,9 +89,9 @@ libpeer_la_SOURCES = \
 	src/peer/queue.h src/peer/receive.c src/peer/receive.h src/peer/registration.c \
 	src/peer/registration.h src/peer/request.c src/peer/request.h src/peer/route.c \
 	src/peer/route.h src/peer/send.c src/peer/send.h src/peer/share.c src/peer/share.h \
-	src/peer/socket.c src/peer/socket.h src/peer/stats.c src/peer/stats.h \
-	src/peer/threshold.c src/peer/threshold.h src/peer/transfer.c src/peer/transfer.h \
-	src/peer/ucx.c src/peer/ucx.h src/peer/wire.h
+	src/peer/socket.c src/peer/socket.h src/peer/stats.c src/peer/stats.h src/peer/supply.c \
+	src/peer/supply.h src/peer/threshold.c src/peer/threshold.h src/peer/transfer.c \
+	src/peer/transfer.h src/peer/ucx.c src/peer/ucx.h src/peer/wire.h
 libpeer_la_LIBADD = $(CRYPTO_LIBS)
 
 lib_LTLIBRARIES += libstreampool-peer.la

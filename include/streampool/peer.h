@@ -11,10 +11,12 @@
  * other buffer must last until the request completes, and so must the buffer's context.
  *
  * Matching. A message goes to its connection's oldest receive that takes its tag, and a receive
- * takes the oldest such message. Oldest means posted first.
+ * takes the oldest such message. Oldest means posted first. Behind 16,384 unmatched messages, the
+ * rest wait.
  *
  * Trust. A connected peer can read and write whole slabs, not just the blocks that it was sent.
- * Nothing is encrypted. A forked child cannot use this library if its parent had.
+ * It is also trusted not to forge what UCX itself parses, which can abort on that. Nothing is
+ * encrypted. A forked child cannot use this library if its parent had.
  */
 #ifndef STREAMPOOL_PEER_H
 #define STREAMPOOL_PEER_H
@@ -66,8 +68,9 @@ STREAMPOOL_API const char *streampool_peer_address(const streampool_peer_t *peer
 /*
  * Cancels the receives, gives the sends until the time-out to complete, cancels the rest, and tells
  * the other side, which can still receive what has reached it. The handle is gone in any case.
- * With a time-out of 0 it returns success at once. Otherwise it gives STREAMPOOL_ERROR_NOT_READY
- * if the time ran out, or the first error of a send whose request had been freed.
+ * With a time-out of 0 it returns success at once. Otherwise it gives the first error of a send
+ * whose request had been freed, STREAMPOOL_ERROR_CANCELLED if it cancelled a send, or
+ * STREAMPOOL_ERROR_NOT_READY if the time ran out before the other side answered.
  */
 STREAMPOOL_API streampool_status_t streampool_peer_close(streampool_peer_t *peer, int timeout);
 
@@ -81,8 +84,9 @@ STREAMPOOL_API streampool_status_t streampool_peer_close(streampool_peer_t *peer
 #define STREAMPOOL_ANY_TAG UINT64_MAX
 
 /*
- * A send completes when its buffer is free again, which for an eager message can be before it is
- * received. If `request` is NULL, it is freed at once.
+ * A send completes when its buffer is free again. That is no proof of receipt: an eager message may
+ * not have been matched yet, and the other side may close just as any message reaches it. If
+ * `request` is NULL, it is freed at once.
  */
 STREAMPOOL_API streampool_status_t streampool_peer_send(streampool_peer_t *peer, uint64_t tag,
                                                         const void *buffer, size_t size,

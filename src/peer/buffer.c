@@ -95,10 +95,10 @@ streampool_status_t sp_buffer_open(sp_buffer_t *buffer, const void *address, siz
     return status ? status : record_gate(buffer, &context, stream);
 }
 
-streampool_status_t sp_buffer_allocate(sp_buffer_t *buffer, sp_arena_t *recipient)
+streampool_status_t sp_buffer_adopt(sp_buffer_t *buffer, void *block)
 {
-    streampool_status_t status = sp_recipient_allocate(recipient, buffer->size, &buffer->address);
-    return status || !buffer->size ? status : describe(buffer);
+    buffer->address = block;
+    return block ? describe(buffer) : STREAMPOOL_SUCCESS;
 }
 
 static void destroy_gate(sp_buffer_t *buffer)

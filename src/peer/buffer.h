@@ -27,8 +27,8 @@ streampool_status_t sp_buffer_check_stream(CUstream stream, sp_context_t *contex
 
 /* ---- On the engine, which these leave in the relaxed capture mode. ---- */
 
-/* Makes it a new block, of the size that it has. */
-streampool_status_t sp_buffer_allocate(sp_buffer_t *buffer, sp_arena_t *recipient);
+/* Gives a buffer that has only its size a new block, which is NULL if that is 0. */
+streampool_status_t sp_buffer_adopt(sp_buffer_t *buffer, void *block);
 
 /* Success once the gate has opened, STREAMPOOL_ERROR_NOT_READY before. */
 streampool_status_t sp_buffer_poll(sp_buffer_t *buffer);

@@ -189,6 +189,9 @@ streampool_status_t sp_carrier_connect(sp_carrier_t *carrier, const void *addres
                                   .address = address,
                                   .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                                   .err_handler = {on_break, carrier}};
+    /* UCX aborts on a format that it does not know, and offers no way to check the rest. */
+    if ((*(const unsigned char *)address & 0xf) > 1)
+        return SP_FAIL(STREAMPOOL_ERROR_PROTOCOL, "the peer's UCX address is in an unknown format");
     carrier->expects_break = false;
     ucs_status_t result = sp_ucx.ucp_ep_create(carrier->worker, &parameters, &carrier->endpoint);
     if (!result)

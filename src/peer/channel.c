@@ -44,10 +44,13 @@ static void shut(streampool_peer_t *peer, streampool_status_t status)
     sp_task_soon(&peer->wind_down);
 }
 
-static streampool_status_t closed_here(const streampool_peer_t *peer)
+static void shut_here(streampool_peer_t *peer)
 {
-    return SP_FAIL(STREAMPOOL_ERROR_CANCELLED, "the connection with %s was closed here",
-                   peer->address.text);
+    const char *name = peer->address.text;
+    if (!sp_list_is_empty(&peer->out.offered) || !sp_list_is_empty(&peer->out.queued))
+        sp_fault_keep(&peer->out.unheard,
+                      SP_FAIL(STREAMPOOL_ERROR_CANCELLED, "the close cancelled sends to %s", name));
+    shut(peer, SP_FAIL(STREAMPOOL_ERROR_CANCELLED, "the connection with %s was closed here", name));
 }
 
 /* Runs whenever one of its conditions may have changed. */
@@ -58,7 +61,7 @@ static void wind_down(sp_task_t *task)
         if (peer->out.count && sp_now() < peer->deadline)
             sp_task_at(task, peer->deadline);
         else
-            shut(peer, closed_here(peer));
+            shut_here(peer);
     }
     if (peer->link && peer->heard_close) {
         sp_task_soon(&peer->link->work); /* it may be the last */

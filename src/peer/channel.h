@@ -19,7 +19,7 @@ typedef struct sp_outgoing {
     sp_credit_t spent;
     uint64_t staged_bytes;
     size_t count;       /* of sends that have not ended */
-    sp_fault_t unheard; /* of a send whose request had been freed */
+    sp_fault_t unheard; /* for the close to report */
 } sp_outgoing_t;
 
 typedef struct sp_incoming {

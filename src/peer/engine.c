@@ -23,7 +23,6 @@ static int files = -1; /* epoll's */
 static int doorbell = -1;
 static sp_list_t ready = {&ready, &ready};
 static sp_list_t timers = {&timers, &timers}; /* earliest first */
-static _Thread_local bool is_engine;
 
 static sp_task_t *task_at(sp_list_t *link)
 {
@@ -139,7 +138,6 @@ static void sleep_until_needed(void)
 
 static void *loop(void *first)
 {
-    is_engine = true;
     ((void (*)(void))first)();
     for (int64_t last_mail = 0;;) {
         int64_t now = sp_now();
@@ -198,11 +196,6 @@ void sp_engine_submit(sp_task_t *task)
     pthread_mutex_unlock(&lock);
     if (wake)
         eventfd_write(doorbell, 1);
-}
-
-bool sp_engine_is_this_thread(void)
-{
-    return is_engine;
 }
 
 static void forget(void)

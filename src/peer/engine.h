@@ -1,5 +1,5 @@
 /*
- * The library's one thread, which runs tasks. It alone touches UCX's workers, the sockets, and
+ * The library's main thread, which runs tasks. It alone touches UCX's workers, the sockets, and
  * every structure in this folder that does not say otherwise, so those need no locks.
  */
 #ifndef SP_PEER_ENGINE_H
@@ -33,8 +33,6 @@ streampool_status_t sp_engine_check(void);
 void sp_engine_submit(sp_task_t *task);
 
 /* ---- On the thread. A task runs once, at the earliest time that was asked for. ---- */
-
-bool sp_engine_is_this_thread(void);
 
 void sp_task_soon(sp_task_t *task);
 void sp_task_at(sp_task_t *task, int64_t time);

@@ -253,7 +253,14 @@ void sp_handshake_cancel(const void *owner)
 
 void sp_handshake_fail_on(const sp_link_t *link)
 {
-    SP_LIST_EACH (item, &handshakes)
-        if (handshake_at(item)->link == link)
-            end(handshake_at(item), sp_fault_raise(&link->carrier.fault), NULL);
+    SP_LIST_EACH (item, &handshakes) {
+        handshake_t *handshake = handshake_at(item);
+        if (handshake->link != link)
+            continue;
+        /* The link may have gone only because the connect that made it was cancelled. */
+        streampool_status_t status =
+            handshake->socket ? open_channel(handshake) : sp_fault_raise(&link->carrier.fault);
+        if (status)
+            end(handshake, status, NULL);
+    }
 }

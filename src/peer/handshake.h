@@ -23,7 +23,7 @@ void sp_handshake_begin(sp_socket_t *socket, bool connects, sp_handshake_done_t 
 /* Fails the handshakes of one owner, or with NULL of all. */
 void sp_handshake_cancel(const void *owner);
 
-/* Fails those that wait for the link, with its fault. */
+/* Those that wait for the link fail with its fault, unless their own socket can take its place. */
 void sp_handshake_fail_on(const sp_link_t *link);
 
 /* Gives the peer to the handshake that an OPEN names. False if that has ended. */

@@ -12,6 +12,7 @@
 /* After a failure, a copy that the other side began may still be writing to a buffer of ours. */
 #define GRACE SP_SECOND
 #define LONGEST_END (3 * SP_SECOND)
+#define LONGEST_PAUSE (10 * SP_MILLISECOND)
 #define LAST_LOOK (100 * SP_MILLISECOND)
 
 /* The last step taken, as the number of steps modulo 3. */
@@ -86,6 +87,7 @@ static streampool_status_t after_ready(sp_link_t *link)
         if (status)
             return status;
         sp_carrier_resume(carrier); /* so that a pause always follows all that was posted */
+        sp_task_soon(&link->work);  /* packets may have come before the endpoint */
     }
     if (link->other_steps == link->steps && !carrier->wants_unmapping && !is_unwanted(link))
         return STREAMPOOL_SUCCESS;
@@ -200,18 +202,34 @@ static void go_on_ending(sp_link_t *link)
 
 /* ---- Tasks ---- */
 
+/* UCX offers no wake-up while the other side's queue is full, so then we look ever less often. */
+static void rest(sp_link_t *link)
+{
+    if (sp_carrier_arm(&link->carrier)) {
+        link->pause = 0;
+        return;
+    }
+    sp_task_at(&link->work, sp_now() + link->pause);
+    if (link->pause < LONGEST_PAUSE)
+        link->pause += link->pause / 8 + SP_MICROSECOND;
+}
+
 static void work(sp_task_t *task)
 {
     sp_link_t *link = SP_LIST_ITEM(task, sp_link_t, work);
     sp_carrier_t *carrier = &link->carrier;
-    if (!carrier->fault.status && exchange(link))
+    if (!carrier->fault.status && exchange(link)) {
         link->last_busy = sp_now();
+        link->pause = 0;
+    }
     if (!carrier->fault.status)
         sp_carrier_fail(carrier, advance(link));
     if (carrier->fault.status)
         go_on_ending(link);
-    else if (sp_now() - link->last_busy < SP_SPIN_TIME || !sp_carrier_arm(carrier))
+    else if (sp_now() - link->last_busy < SP_SPIN_TIME)
         sp_task_soon(task);
+    else
+        rest(link);
 }
 
 static void listen_to_socket(sp_task_t *task)

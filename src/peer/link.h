@@ -27,7 +27,7 @@ typedef struct sp_link {
     sp_socket_t *socket; /* NULL once it is ending */
     sp_carrier_t carrier;
     sp_task_t work, listen;
-    int64_t last_busy;
+    int64_t last_busy, pause;
 
     uint64_t steps, other_steps;
     uint64_t other_sent;

@@ -80,11 +80,17 @@ int streampool_queue_fd(const streampool_queue_t *queue)
     return queue ? queue->file : -1;
 }
 
+static streampool_status_t check(const streampool_queue_t *queue, const void *request)
+{
+    return queue && request ? sp_engine_check() : SP_FAIL_NULL(queue ? "request" : "queue");
+}
+
 streampool_status_t streampool_queue_watch(streampool_queue_t *queue, streampool_request_t *request,
                                            void *data)
 {
-    if (!queue || !request)
-        return SP_FAIL_NULL(queue ? "request" : "queue");
+    streampool_status_t status = check(queue, request);
+    if (status)
+        return status;
     pthread_mutex_lock(&sp_request_lock);
     leave_locked(request);
     request->queue = queue;
@@ -99,8 +105,9 @@ streampool_status_t streampool_queue_watch(streampool_queue_t *queue, streampool
 streampool_status_t streampool_queue_pop(streampool_queue_t *queue, streampool_request_t **request,
                                          void **data)
 {
-    if (!queue || !request)
-        return SP_FAIL_NULL(queue ? "request" : "queue");
+    streampool_status_t status = check(queue, request);
+    if (status)
+        return status;
     pthread_mutex_lock(&sp_request_lock);
     bool empty = sp_list_is_empty(&queue->completed);
     if (!empty) {

@@ -1,18 +1,12 @@
 #include "peer/receive.h"
 
 #include "peer/route.h"
-#include "peer/share.h"
 #include "peer/stats.h"
+#include "peer/supply.h"
 #include "peer/transfer.h"
 #include "pool/entry.h"
 
 #include <stdlib.h>
-
-/* An allocation here cannot wait for peers to let go of idle slabs, so it is tried again. */
-#define RETRY_TIME (10 * SP_MILLISECOND)
-enum {
-    MOST_RETRIES = 200
-};
 
 typedef struct message {
     sp_numbered_t in_peer;
@@ -26,9 +20,9 @@ typedef struct message {
 typedef struct receive {
     sp_transfer_t transfer; /* until it matches, its request is among the peer's receives */
     size_t capacity;
-    sp_arena_t *recipient; /* for a new block */
-    sp_task_t retry;
-    unsigned retries;
+    sp_arena_t *recipient; /* these three are the stages of a new block */
+    sp_order_t *order;
+    void *block;
     message_t *message;
 } receive_t;
 
@@ -48,35 +42,40 @@ static void end(receive_t *receive, streampool_status_t status)
 {
     sp_transfer_t *transfer = &receive->transfer;
     sp_fault_keep(&transfer->request.fault, status);
-    sp_task_cancel(&receive->retry);
+    sp_supply_withdraw(receive->order);
     if (!status)
         sp_stats_count_receive(transfer->other_flags & SP_FLAG_RENDEZVOUS, transfer->lacks_ipc,
                                transfer->buffer.size);
-    if (receive->recipient) {
-        if (status)
-            streampool_free_detached(transfer->buffer.address);
-        else
-            transfer->request.result.block = transfer->buffer.address;
+    if (status)
+        streampool_free_detached(receive->block);
+    else
+        transfer->request.result.block = receive->block;
+    if (receive->recipient)
         sp_recipient_close(receive->recipient);
-    }
     sp_transfer_end(transfer, status);
 }
 
-/* Credit goes back in lots, which leave the sender most of it. */
-static void drop(streampool_peer_t *peer, message_t *message)
+/* Credit goes back in lots, or at once if the sender has none left. */
+static void return_credit(streampool_peer_t *peer)
 {
     sp_incoming_t *in = &peer->in;
-    in->owed.messages++;
-    in->owed.bytes += message->offer.flags & SP_FLAG_UNASKED ? message->offer.size : 0;
-    if (in->owed.messages >= SP_CREDIT_MESSAGES / 8 || in->owed.bytes >= SP_CREDIT_BYTES / 8 ||
-        in->spent.messages == SP_CREDIT_MESSAGES) {
-        sp_channel_tell(peer, (sp_packet_t){.kind = SP_PACKET_CREDIT,
-                                            .messages = in->owed.messages,
-                                            .size = in->owed.bytes});
-        in->spent.messages -= in->owed.messages;
-        in->spent.bytes -= in->owed.bytes;
-        in->owed = (sp_credit_t){0};
-    }
+    bool starved = in->owed.messages && in->spent.messages == SP_CREDIT_MESSAGES;
+    if (!starved && in->owed.messages < SP_CREDIT_MESSAGES / 8 &&
+        in->owed.bytes < SP_CREDIT_BYTES / 8)
+        return;
+    sp_channel_tell(peer, (sp_packet_t){.kind = SP_PACKET_CREDIT,
+                                        .messages = in->owed.messages,
+                                        .size = in->owed.bytes});
+    in->spent.messages -= in->owed.messages;
+    in->spent.bytes -= in->owed.bytes;
+    in->owed = (sp_credit_t){0};
+}
+
+static void drop(streampool_peer_t *peer, message_t *message)
+{
+    peer->in.owed.messages++;
+    peer->in.owed.bytes += message->offer.flags & SP_FLAG_UNASKED ? message->offer.size : 0;
+    return_credit(peer);
     sp_list_remove(&message->in_peer.link);
     sp_list_remove(&message->in_unmatched);
     free(message->data);
@@ -129,7 +128,7 @@ static void advance(receive_t *receive)
     sp_transfer_t *transfer = &receive->transfer;
     streampool_peer_t *peer = transfer->peer;
     message_t *message = receive->message;
-    if (transfer->buffer.gate || receive->retries)
+    if (transfer->buffer.gate || receive->order)
         return;
     if (message->whole) {
         conclude(peer, message, sp_buffer_write(&transfer->buffer, message->data));
@@ -142,20 +141,21 @@ static void advance(receive_t *receive)
     }
 }
 
-static void allocate(sp_task_t *task)
+static void supplied(void *owner, streampool_status_t status, void *block)
 {
-    receive_t *receive = SP_LIST_ITEM(task, receive_t, retry);
-    sp_transfer_t *transfer = &receive->transfer;
-    streampool_status_t status = sp_buffer_allocate(&transfer->buffer, receive->recipient);
-    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && sp_share_is_recalling() &&
-        ++receive->retries < MOST_RETRIES) {
-        sp_task_at(task, sp_now() + RETRY_TIME);
-    } else if (status) {
-        refuse(transfer->peer, receive->message, status);
-    } else {
-        receive->retries = 0;
+    receive_t *receive = owner;
+    receive->block = block;
+    if (status || (status = sp_buffer_adopt(&receive->transfer.buffer, block)))
+        refuse(receive->transfer.peer, receive->message, status);
+    else
         advance(receive);
-    }
+}
+
+static void allocate(receive_t *receive)
+{
+    sp_arena_t *recipient = receive->recipient;
+    receive->recipient = NULL;
+    sp_supply(&receive->order, recipient, receive->transfer.buffer.size, supplied, receive);
 }
 
 static void match(receive_t *receive, message_t *message)
@@ -174,7 +174,7 @@ static void match(receive_t *receive, message_t *message)
                SP_FAIL(STREAMPOOL_ERROR_TOO_LARGE, "%s sent %zu bytes to a receive of at most %zu",
                        transfer->peer->address.text, (size_t)offer->size, receive->capacity));
     else if (receive->recipient)
-        allocate(&receive->retry);
+        allocate(receive);
     else
         advance(receive);
 }
@@ -204,6 +204,7 @@ streampool_status_t sp_receive_offer(streampool_peer_t *peer, const sp_packet_t 
     in->spent.bytes += packet->flags & SP_FLAG_UNASKED ? packet->size : 0;
     if (++in->spent.messages > SP_CREDIT_MESSAGES || in->spent.bytes > SP_CREDIT_BYTES)
         return sp_channel_malformed(peer, "more than it had credit for");
+    return_credit(peer);
     message_t *message = malloc(sizeof *message);
     if (!message)
         return SP_FAIL_HOST_MEMORY();
@@ -318,7 +319,6 @@ static void start(streampool_request_t *request)
     streampool_peer_t *peer = transfer->peer;
     message_t *message = oldest_match(receive);
     peer->references++;
-    sp_task_init(&receive->retry, allocate);
     streampool_status_t status = sp_transfer_await_gate(transfer, after_gate);
     if (status)
         end(receive, status);

@@ -121,8 +121,7 @@ streampool_status_t streampool_request_wait(streampool_request_t *request, int t
     streampool_status_t status = request ? sp_engine_check() : SP_FAIL_NULL("request");
     if (status)
         return status;
-    /* An out-of-memory handler can run on the engine, where nothing would end meanwhile. */
-    if (timeout && !sp_engine_is_this_thread())
+    if (timeout)
         await(request, timeout);
     if (!SP_LOAD(request->ended))
         return SP_FAIL(STREAMPOOL_ERROR_NOT_READY, "not complete after %d ms", timeout);

@@ -69,6 +69,7 @@ bool sp_route_lacks_ipc(const sp_carrier_t *carrier, bool same_host, uint32_t ow
                         uint32_t other_flags)
 {
     static bool told;
+    same_host |= carrier->has_ipc_lane; /* containers have addresses of their own */
     uint32_t both_flags = own_flags & other_flags;
     const char *reason =
         both_flags & SP_FLAG_DEVICE ? explain(carrier, same_host, both_flags) : NULL;

@@ -116,7 +116,7 @@ static void drop(share_t *share)
     free(share);
 }
 
-bool sp_share_is_recalling(void)
+static bool is_recalling(void)
 {
     SP_LIST_EACH (link, &shares)
         if (share_at(link)->recalled)
@@ -129,7 +129,7 @@ static void settle(void)
     SP_LIST_EACH (link, &shares)
         if (sp_list_is_empty(&share_at(link)->borrowers))
             drop(share_at(link));
-    if (!sp_share_is_recalling())
+    if (!is_recalling())
         SP_LIST_EACH (link, &recalls)
             sp_request_end(sp_request_at(link), STREAMPOOL_SUCCESS);
 }
@@ -144,8 +144,10 @@ void sp_share_forget(const sp_carrier_t *carrier)
     settle();
 }
 
-static void recall(const sp_pool_t *pool)
+static void recall(streampool_request_t *request)
 {
+    const sp_pool_t *pool = request->subject;
+    sp_list_append(&recalls, &request->link);
     SP_LIST_EACH (link, &shares) {
         share_t *share = share_at(link);
         if (share->slab.pool != pool || !sp_export_is_idle(&share->slab))
@@ -164,20 +166,12 @@ static void recall(const sp_pool_t *pool)
     settle();
 }
 
-static void start_recall(streampool_request_t *request)
-{
-    sp_list_append(&recalls, &request->link);
-    recall(request->subject);
-}
-
 void sp_share_recall(sp_pool_t *pool)
 {
-    static const sp_request_kind_t kind = {.start = start_recall};
+    static const sp_request_kind_t kind = {.start = recall};
     streampool_request_t *request = NULL;
-    if (sp_engine_is_this_thread()) {
-        recall(pool);
-    } else if (!sp_request_create(&kind, sizeof *request, &request)) {
-        request->subject = pool;
-        sp_request_perform(request, RECALL_TIMEOUT);
-    }
+    if (sp_request_create(&kind, sizeof *request, &request))
+        return;
+    request->subject = pool;
+    sp_request_perform(request, RECALL_TIMEOUT);
 }

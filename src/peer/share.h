@@ -13,10 +13,7 @@ streampool_status_t sp_share(sp_move_t *move, ucp_mem_h *memory);
 /* The other end of the carrier has nothing mapped any more. */
 void sp_share_forget(const sp_carrier_t *carrier);
 
-/* From any thread: see sp_export_become_courier(). On the engine it does not wait. */
+/* From any other thread: see sp_export_become_courier(). */
 void sp_share_recall(sp_pool_t *pool);
-
-/* Whether peers have yet to let go of a slab that was recalled. */
-bool sp_share_is_recalling(void);
 
 #endif

@@ -47,11 +47,6 @@ void sp_export_become_courier(void (*recall)(sp_pool_t *pool))
     SP_RELEASE(recall_slabs, recall);
 }
 
-bool sp_export_is_courier(void)
-{
-    return is_courier;
-}
-
 bool sp_export_recall(sp_pool_t *pool)
 {
     bool any = false;

@@ -25,11 +25,10 @@ SP_PRIVATE_API bool sp_export_is_idle(const sp_slab_name_t *name);
 SP_PRIVATE_API void sp_export_mark_for_program(uint64_t address);
 
 /*
- * Makes this thread the courier: the peer library's own, which must never wait for a transfer.
+ * Makes this thread the courier: the peer library's own, whose exports are not the program's.
  * `recall` makes the peers let go of the pool's idle slabs, and waits a while for that.
  */
 SP_PRIVATE_API void sp_export_become_courier(void (*recall)(sp_pool_t *pool));
-bool sp_export_is_courier(void);
 
 /*
  * Calls that function if the peer library has marked an idle slab. Returns whether to look at the

@@ -63,7 +63,7 @@ bool sp_loan_await_any(sp_pool_t *pool)
     struct timespec deadline = sp_timespec(sp_now() + PATIENCE);
     sp_pool_lock(pool);
     uint64_t before = pool->loans_settled;
-    while (pool->held_by_loans && pool->loans_settled == before && !sp_export_is_courier() &&
+    while (pool->held_by_loans && pool->loans_settled == before &&
            pthread_cond_timedwait(&pool->loan_settled, &pool->lock, &deadline) == 0)
         continue;
     bool any = pool->loans_settled != before;
@@ -86,13 +86,15 @@ void sp_recipient_close(sp_arena_t *recipient)
     sp_arena_release(recipient);
 }
 
-streampool_status_t sp_recipient_allocate(sp_arena_t *recipient, size_t size, void **ptr)
+streampool_status_t sp_recipient_allocate(sp_arena_t *recipient, size_t size, bool may_wait,
+                                          void **ptr)
 {
     if (!sp_request_is_valid(ptr, size))
         return sp_request_refuse(ptr, size);
     sp_arena_t *origin = recipient->pool->sync_arena;
     uint64_t address = 0;
-    streampool_status_t status = sp_refill(origin, (sp_request_t){size, SP_GRAIN}, &address);
+    streampool_status_t status = (may_wait ? sp_refill : sp_refill_at_hand)(
+        origin, (sp_request_t){size, SP_GRAIN}, &address);
     if (status)
         return status;
     sp_range_t *block = sp_map_find(address);

@@ -22,9 +22,12 @@ SP_PRIVATE_API void sp_loan_end(sp_loan_t *loan);
 SP_PRIVATE_API streampool_status_t sp_recipient_open(CUstream stream, sp_arena_t **recipient);
 SP_PRIVATE_API void sp_recipient_close(sp_arena_t *recipient);
 
-/* A block that no stream is using, which counts as allocated on the recipient's stream. */
+/*
+ * A block that no stream is using, which counts as allocated on the recipient's stream. Unless it
+ * may wait, it takes only what is at hand: see sp_refill_at_hand().
+ */
 SP_PRIVATE_API streampool_status_t sp_recipient_allocate(sp_arena_t *recipient, size_t size,
-                                                         void **ptr);
+                                                         bool may_wait, void **ptr);
 
 /* Waits a while for a freed block's loan to end. Returns whether one did. */
 bool sp_loan_await_any(sp_pool_t *pool);

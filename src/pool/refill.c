@@ -322,6 +322,15 @@ streampool_status_t sp_refill(sp_arena_t *arena, sp_request_t request, uint64_t 
     return status;
 }
 
+streampool_status_t sp_refill_at_hand(sp_arena_t *arena, sp_request_t request, uint64_t *address)
+{
+    refill_t refill = {arena->pool, arena, request, .span = sp_request_span(request)};
+    sp_pool_lock(refill.pool);
+    streampool_status_t status = from_reserve(&refill);
+    sp_pool_unlock(refill.pool);
+    return status ? status : finish(&refill, status, address);
+}
+
 static void forget(void)
 {
     on_failure.lock = SP_FRESH_MUTEX;

@@ -211,7 +211,7 @@ PARTY(a_close_cancels_what_outlasts_its_time_out, 2)
     meet();
     if (rank == 0) {
         streampool_status_t status = streampool_peer_close(peer, 30);
-        REQUIRE(!status || status == STREAMPOOL_ERROR_NOT_READY);
+        REQUIRE(status == STREAMPOOL_ERROR_CANCELLED || status == STREAMPOOL_ERROR_NOT_READY);
     }
     streampool_status_t expected = rank ? STREAMPOOL_ERROR_PEER_CLOSED : STREAMPOOL_ERROR_CANCELLED;
     REQUIRE(outcome(send) == expected && outcome(receive) == expected);

@@ -3,6 +3,7 @@
 #include "peer/channel.h"
 #include "support/party.h"
 
+#include <openssl/hmac.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -80,6 +81,39 @@ PARTY(a_listener_hangs_up_on_strangers_and_goes_on, 1)
         misbehave(dial(listener), &bad_frames[i]);
     REQUIRE_OK(streampool_peer_connect(streampool_listener_address(listener), &request));
     REQUIRE(outcome(request) == 0 && peer_stats().refused_connections == SP_COUNT(bad_frames));
+}
+
+static void write_frame(int file, sp_frame_kind_t kind, const void *body, uint32_t length)
+{
+    sp_frame_t frame = {SP_WIRE_MAGIC, SP_WIRE_VERSION, kind, length};
+    REQUIRE(write(file, &frame, sizeof frame) == sizeof frame);
+    REQUIRE(!length || write(file, body, length) == length);
+}
+
+PARTY(an_address_that_ucx_would_abort_on_is_refused, 1)
+{
+    streampool_listener_t *listener = NULL;
+    struct {
+        uint64_t by_connector;
+        sp_hello_t own, other;
+    } transcript = {.by_connector = true};
+    unsigned char bytes[SP_PROOF_SIZE];
+    REQUIRE_OK(streampool_peer_listen(&listener, NULL));
+    int file = dial(listener);
+    write_frame(file, SP_FRAME_HELLO, &transcript.own, sizeof transcript.own);
+    REQUIRE(recv(file, bytes, sizeof(sp_frame_t), MSG_WAITALL) > 0);
+    REQUIRE(recv(file, &transcript.other, sizeof transcript.other, MSG_WAITALL) > 0);
+    HMAC(EVP_sha256(), "", 0, (unsigned char *)&transcript, sizeof transcript, bytes, NULL);
+    write_frame(file, SP_FRAME_PROOF, bytes, sizeof bytes);
+    write_frame(file, SP_FRAME_ADOPT, NULL, 0);
+
+    REQUIRE_OK(streampool_set_option("log", "info"));
+    capture_warnings();
+    write_frame(file, SP_FRAME_READY, memset(bytes, 0xff, sizeof bytes), sizeof bytes);
+    while (read(file, bytes, sizeof bytes) > 0)
+        continue;
+    REQUIRE_OK(streampool_set_option("log", NULL));
+    REQUIRE(strstr(captured_warnings(), "unknown format"));
 }
 
 /* ---- Packets ---- */
@@ -162,6 +196,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_connect_says_what_is_wrong_with_the_listener),
         cmocka_unit_test(a_listener_hangs_up_on_strangers_and_goes_on),
+        cmocka_unit_test(an_address_that_ucx_would_abort_on_is_refused),
         cmocka_unit_test(a_malformed_packet_ends_the_connection_with_its_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -257,6 +257,37 @@ PARTY(a_slow_receiver_holds_only_so_many_messages, 2)
     REQUIRE(flood(peer, SP_CREDIT_MESSAGES + 1000, 4) <= SP_CREDIT_MESSAGES);
 }
 
+PARTY(credit_for_what_was_received_comes_back_when_the_sender_has_none, 2)
+{
+    streampool_peer_t *peer = connect_to(!rank);
+    for (int i = 0; i < 100; i++)
+        catch_up(peer);
+    for (size_t i = 0; rank == 0 && i < SP_CREDIT_MESSAGES - 1; i++)
+        REQUIRE_OK(streampool_peer_send_host(peer, 0, NULL, 0, NULL));
+    catch_up(peer);
+    REQUIRE(rank == 0 || peer_stats().received_eager.messages == 202);
+}
+
+PARTY(a_receive_that_waits_for_memory_holds_up_no_other, 2)
+{
+    streampool_peer_t *peer = start_pair();
+    void *block = patterned_block(16 * MIB, 0);
+    if (rank == 1) {
+        CUstream busy = create_stream();
+        REQUIRE_OK(streampool_set_option("max_size", "16MiB"));
+        endless_kernel(busy);
+        REQUIRE_OK(streampool_free_async(block, busy));
+    }
+    streampool_request_t *request =
+        rank ? post_recv_new(peer, 0) : post_send(peer, 0, block, 16 * MIB);
+    catch_up(peer);
+    catch_up(peer);
+    REQUIRE(streampool_request_test(request) == NOT_READY);
+    meet();
+    end_endless_kernels();
+    REQUIRE(outcome(request) == 0 && (rank == 0 || has_pattern(last_result.block, 16 * MIB, 0)));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -271,6 +302,8 @@ int main(void)
         cmocka_unit_test(the_thread_sleeps_while_requests_wait_for_the_other_side),
         cmocka_unit_test(a_slow_receiver_holds_only_so_many_bytes),
         cmocka_unit_test(a_slow_receiver_holds_only_so_many_messages),
+        cmocka_unit_test(credit_for_what_was_received_comes_back_when_the_sender_has_none),
+        cmocka_unit_test(a_receive_that_waits_for_memory_holds_up_no_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

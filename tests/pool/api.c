@@ -3,8 +3,6 @@
 
 #include <unistd.h>
 
-#define PER_THREAD CU_STREAM_PER_THREAD
-
 /* From per_thread.c, which is compiled for per-thread default streams. */
 void *allocate_on_stream_zero_per_thread(size_t size);
 

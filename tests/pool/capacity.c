@@ -3,8 +3,6 @@
 
 #include <pthread.h>
 
-#define PER_THREAD CU_STREAM_PER_THREAD
-
 TEST(freed_blocks_merge_and_split_again)
 {
     fix_size("8MiB");

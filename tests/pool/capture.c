@@ -4,7 +4,6 @@
 
 #include <pthread.h>
 
-#define PER_THREAD CU_STREAM_PER_THREAD
 #define SIZE (2 * MIB)
 
 static streampool_capture_t *begin(CUstream stream, CUstreamCaptureMode mode)

@@ -1,7 +1,6 @@
 /* Several contexts, no context, and contexts that die. */
 #include "support/pool.h"
 
-#define PER_THREAD CU_STREAM_PER_THREAD
 #define SIZE (2 * MIB)
 
 static CUcontext current(void)

@@ -3,8 +3,6 @@
 
 #include <pthread.h>
 
-#define PER_THREAD CU_STREAM_PER_THREAD
-
 enum {
     SHORT_LIVES = 10000
 };

@@ -7,8 +7,6 @@
 
 #include <pthread.h>
 
-#define PER_THREAD CU_STREAM_PER_THREAD
-
 enum {
     OLD = 0xaa,
     NEW = 0x55

@@ -102,6 +102,25 @@ TEST(ucx_alone_gets_the_real_driver_and_sees_slabs)
     assert_true(is_the_drivers(allocator));
 }
 
+TEST(a_slab_that_the_programs_ucx_exported_goes_only_as_a_last_resort)
+{
+    streampool_stats_t stats;
+    void *plugin = dlopen("tests/preload/.libs/libuct_fake.so", RTLD_NOW);
+    CUdeviceptr block = address_of(device_alloc(16 * MIB));
+    assert_ok(((int (*)(CUdeviceptr))dlsym(plugin, "plugin_export"))(block));
+    assert_ok(cuMemFree(block));
+    assert_ok(streampool_trim(0));
+    assert_ok(streampool_get_stats(&stats, sizeof stats));
+    assert_int_equal(stats.exported_bytes, 16 * MIB);
+    assert_int_equal(stats.reserved_bytes, 16 * MIB);
+
+    assert_ok(streampool_set_option("max_size", "20MiB"));
+    assert_non_null(device_alloc(20 * MIB));
+    assert_ok(streampool_set_option("max_size", NULL));
+    assert_ok(streampool_get_stats(&stats, sizeof stats));
+    assert_int_equal(stats.exported_bytes, 0);
+}
+
 static int load_ucx(void)
 {
     void *plugin = dlopen("tests/preload/.libs/libuct_fake.so", RTLD_NOW);
@@ -124,6 +143,7 @@ int main(int argc, char **argv)
         DEVICE_TEST(the_resolver_is_hooked_in_both_abis_even_through_itself),
         DEVICE_TEST(only_exact_functions_are_swapped),
         DEVICE_TEST(ucx_alone_gets_the_real_driver_and_sees_slabs),
+        DEVICE_TEST(a_slab_that_the_programs_ucx_exported_goes_only_as_a_last_resort),
         DEVICE_TEST(ucx_in_reloc_mode_gets_a_warning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

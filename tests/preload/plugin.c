@@ -5,6 +5,7 @@
 #pragma GCC visibility push(default)
 void *plugin_lookup(void *handle, const char *name);
 size_t plugin_range_size(CUdeviceptr address);
+int plugin_export(CUdeviceptr address);
 #pragma GCC visibility pop
 
 void *plugin_lookup(void *handle, const char *name)
@@ -17,4 +18,10 @@ size_t plugin_range_size(CUdeviceptr address)
 {
     size_t size = 0;
     return cuMemGetAddressRange(NULL, &size, address) ? 0 : size;
+}
+
+int plugin_export(CUdeviceptr address)
+{
+    CUipcMemHandle handle;
+    return cuIpcGetMemHandle(&handle, address) != CUDA_SUCCESS;
 }

@@ -7,6 +7,8 @@
 
 #include <streampool/streampool.h>
 
+#define PER_THREAD CU_STREAM_PER_THREAD
+
 int pool_teardown(void **state);
 #define POOL_TEST(name) cmocka_unit_test_setup_teardown(name, device_setup, pool_teardown)
 
