@@ -92,12 +92,13 @@ static CUresult ipc_result(streampool_status_t status)
 HOOK(cuIpcGetMemHandle)(CUipcMemHandle *handle, CUdeviceptr address)
 {
     SP_HOOK_BEGIN(REAL(cuIpcGetMemHandle), handle, address);
+    if (SP_CALLED_BY_UCX()) {
+        sp_export_mark_for_program(address);
+        return REAL(cuIpcGetMemHandle)(handle, address);
+    }
     void *start = NULL;
     streampool_status_t status = streampool_query(sp_as_pointer(address), &start, NULL);
-    bool for_ucx = SP_CALLED_BY_UCX();
-    if (for_ucx)
-        sp_export_mark_for_program(address);
-    if (!handle || status == STREAMPOOL_ERROR_FOREIGN_POINTER || for_ucx)
+    if (!handle || status == STREAMPOOL_ERROR_FOREIGN_POINTER)
         return REAL(cuIpcGetMemHandle)(handle, address);
     if (status)
         return REAL(cuIpcGetMemHandle)(handle, NOWHERE);

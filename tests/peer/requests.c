@@ -226,10 +226,10 @@ static size_t flood(streampool_peer_t *peer, size_t count, size_t size)
 {
     streampool_request_t **sends = calloc(count, sizeof(streampool_request_t *));
     uint32_t *numbers = calloc(count + size, sizeof *numbers);
-    for (uint32_t i = 0; i < count; i++) {
+    for (uint32_t i = 0; i < count; i++)
         numbers[i] = i;
-        REQUIRE(rank == 1 || streampool_peer_send_host(peer, 0, &numbers[i], size, &sends[i]) == 0);
-    }
+    for (uint32_t i = 0; rank == 0 && i < count; i++)
+        REQUIRE_OK(streampool_peer_send_host(peer, 0, &numbers[i], size, &sends[i]));
     REQUIRE(rank == 1 || streampool_request_wait(sends[count - 1], 500) == NOT_READY);
     size_t completed = 0;
     for (size_t i = 0; rank == 0 && i < count; i++)
