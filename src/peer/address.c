@@ -47,7 +47,7 @@ static streampool_status_t resolve(const char *host, const char *port, sp_addres
     struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     struct addrinfo *found = NULL;
     int error = getaddrinfo(*host ? host : "127.0.0.1", *port ? port : "0", &hints, &found);
-    if (error)
+    if (error || !found)
         return SP_FAIL(STREAMPOOL_ERROR_NETWORK, "cannot find the host '%.100s': %s", host,
                        gai_strerror(error));
     const struct addrinfo *chosen = found;

@@ -207,7 +207,8 @@ static void step(sp_task_t *task)
     streampool_status_t status = STREAMPOOL_SUCCESS;
     if (handshake->stage == CONNECTING && !(status = sp_socket_finish_connect(handshake->socket)))
         status = say_hello(handshake);
-    while (!status && !handshake->link && !(status = sp_socket_read(handshake->socket)))
+    while (!status && handshake->socket && !handshake->link &&
+           !(status = sp_socket_read(handshake->socket)))
         status = hear(handshake);
     if (status && status != STREAMPOOL_ERROR_NOT_READY)
         end(handshake, status, NULL);

@@ -149,7 +149,7 @@ static uint64_t step_size(const sp_pool_t *pool, uint64_t span)
 {
     uint64_t earned = sp_min(pool->stats.reserved_bytes, pool->recycled_bytes) / GROWTH_DIVISOR;
     uint64_t step = sp_max(sp_option_bytes(SP_OPTION_SLAB_SIZE, pool->device_bytes), earned);
-    return step - step % span;
+    return step - step % sp_max(span, SP_GRAIN);
 }
 
 streampool_status_t sp_slab_grow(sp_pool_t *pool, uint64_t span)
