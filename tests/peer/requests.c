@@ -147,7 +147,7 @@ PARTY(a_queue_is_readable_exactly_while_it_has_a_completed_request, 2)
 {
     streampool_peer_t *peer = connect_to(!rank);
     if (rank == 0) {
-        meet();
+        catch_up(peer);
         for (uint64_t tag = 3; tag-- > 0;)
             REQUIRE_OK(streampool_peer_send_host(peer, tag, "x", 1, NULL));
         catch_up(peer);
@@ -164,7 +164,7 @@ PARTY(a_queue_is_readable_exactly_while_it_has_a_completed_request, 2)
         REQUIRE(tag == 0 || streampool_queue_watch(queue, requests[tag], &bytes[tag]) == 0);
     }
     REQUIRE(!is_readable(queue, 0) && streampool_queue_pop(queue, &popped, NULL) == NOT_READY);
-    meet();
+    catch_up(peer);
     REQUIRE(is_readable(queue, PATIENCE));
     catch_up(peer);
     REQUIRE(!streampool_queue_pop(queue, &popped, &data) && popped == requests[2] &&
@@ -178,7 +178,7 @@ PARTY(a_queue_is_readable_exactly_while_it_has_a_completed_request, 2)
     REQUIRE(outcome(requests[0]) == 0 && bytes[0] == 'x');
 }
 
-/* How often the threads with this name have been given a processor. */
+/* How often the thread with this name has had a processor; below 0 if it wants one now. */
 static long turns_of(const char *name)
 {
     long total = 0;
@@ -219,6 +219,31 @@ PARTY(the_thread_sleeps_while_requests_wait_for_the_other_side, 2)
     meet();
     for (size_t i = 0; i < SP_COUNT(waiting); i++)
         streampool_request_free(waiting[i]);
+}
+
+static bool is_asleep_within(int attempts)
+{
+    for (; attempts > 0; attempts--) {
+        usleep(10000);
+        if (turns_of("streampool-peer") > 0)
+            return true;
+    }
+    return false;
+}
+
+PARTY(the_thread_does_not_spin_while_the_other_side_is_stopped, 2)
+{
+    streampool_peer_t *peer = connect_to(!rank);
+    catch_up(peer);
+    meet();
+    if (rank == 0) {
+        signal_rank(1, SIGSTOP);
+        for (int i = 0; i < 500; i++) /* more than its queue holds */
+            REQUIRE_OK(streampool_peer_send_host(peer, 0, "", 1, NULL));
+        REQUIRE(is_asleep_within(1000));
+        signal_rank(1, SIGCONT);
+    }
+    catch_up(peer);
 }
 
 /* Posts them all, and returns how many complete while the other side receives nothing. */
@@ -300,6 +325,7 @@ int main(void)
         cmocka_unit_test(bad_arguments_are_refused_at_once),
         cmocka_unit_test(a_queue_is_readable_exactly_while_it_has_a_completed_request),
         cmocka_unit_test(the_thread_sleeps_while_requests_wait_for_the_other_side),
+        cmocka_unit_test(the_thread_does_not_spin_while_the_other_side_is_stopped),
         cmocka_unit_test(a_slow_receiver_holds_only_so_many_bytes),
         cmocka_unit_test(a_slow_receiver_holds_only_so_many_messages),
         cmocka_unit_test(credit_for_what_was_received_comes_back_when_the_sender_has_none),
