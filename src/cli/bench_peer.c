@@ -159,11 +159,6 @@ static void print_json(const bench_t *bench)
 
 /* ---- Measuring ---- */
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Two rounds warm up and find the count that fills a repeat. */
 static streampool_status_t measure(bench_t *bench, exchange_round_t round, double *median)
 {
@@ -176,7 +171,7 @@ static streampool_status_t measure(bench_t *bench, exchange_round_t round, doubl
         if (i < 2)
             round.count = 2 + (uint64_t)(bench->milliseconds / 1e3 / trips / times[i]);
     }
-    qsort(times + 2, bench->repeats, sizeof *times, ascending);
+    qsort(times + 2, bench->repeats, sizeof *times, cli_ascending);
     *median = times[2 + bench->repeats / 2];
     return STREAMPOOL_SUCCESS;
 }

@@ -1,5 +1,7 @@
 #include "cli/churn.h"
 
+#include "cli/values.h"
+
 #include "base/compiler.h"
 
 #include <math.h>
@@ -235,11 +237,6 @@ static void run_threads(run_t *run, worker_t *workers)
     pthread_barrier_destroy(&run->barrier);
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static void summarise(const churn_config_t *config, const worker_t *workers, churn_result_t *result)
 {
     double ns[CHURN_MOST_REPEATS] = {0};
@@ -252,7 +249,7 @@ static void summarise(const churn_config_t *config, const worker_t *workers, chu
         }
         ns[repeat] = 1e9 * seconds / pairs;
     }
-    qsort(ns, config->repeats, sizeof *ns, ascending);
+    qsort(ns, config->repeats, sizeof *ns, cli_ascending);
     result->fastest_ns = ns[0];
     result->median_ns = (ns[(config->repeats - 1) / 2] + ns[config->repeats / 2]) / 2;
     result->slowest_ns = ns[config->repeats - 1];

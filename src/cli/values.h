@@ -18,6 +18,12 @@ bool cli_read_numbers(cli_value_t value, unsigned highest, unsigned *numbers, si
 /* A size from 1 byte to `highest`. */
 bool cli_read_size(cli_value_t value, uint64_t highest, uint64_t *bytes);
 
+/* For qsort() of doubles. */
+static inline int cli_ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
 void cli_print_json_string(const char *text);
 
 /* Starts the device's context, and gives its name. */

@@ -126,8 +126,6 @@ static sp_list_t in_use = {&in_use, &in_use};
 
 streampool_status_t sp_buffer_use(sp_buffer_t *buffer)
 {
-    if (!buffer->on_device)
-        return STREAMPOOL_SUCCESS;
     if (!buffer->in_use.next)
         sp_list_append(&in_use, &buffer->in_use);
     sp_context_relax();

@@ -33,7 +33,8 @@ streampool_status_t sp_buffer_adopt(sp_buffer_t *buffer, void *block);
 /* Success once the gate has opened, STREAMPOOL_ERROR_NOT_READY before. */
 streampool_status_t sp_buffer_poll(sp_buffer_t *buffer);
 
-/* Makes its context current. Until it is closed, some buffer's is, which UCX needs. */
+/* Makes a device buffer's context current. Until it is closed, some buffer's is, which UCX needs.
+ */
 streampool_status_t sp_buffer_use(sp_buffer_t *buffer);
 
 /* Copies all of it to or from the host, on a stream of our own, and waits for that. */

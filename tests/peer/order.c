@@ -52,7 +52,9 @@ PARTY(a_send_follows_a_slow_producer, 2)
     both_ways(slow_producer);
 }
 
-static void slow_reader(streampool_peer_t *peer)
+/* Rank 0 sends 2s. Rank 1 holds 1s, which a slow kernel is still to copy when `receive` runs. */
+static void beside_a_slow_reader(streampool_peer_t *peer,
+                                 void (*receive)(streampool_peer_t *, void *))
 {
     void *block = filled_block(rank ? 1 : 2);
     if (rank == 0) {
@@ -62,8 +64,19 @@ static void slow_reader(streampool_peer_t *peer)
     void *copy = filled_block(0);
     slow_kernel(STREAM);
     REQUIRE_OK(cuMemcpyDtoDAsync(address_of(copy), address_of(block), SIZE, STREAM));
+    receive(peer, block);
+    REQUIRE(holds(copy, SIZE, 1));
+}
+
+static void receive_in_place(streampool_peer_t *peer, void *block)
+{
     let_finish(post_recv(peer, 0, block, SIZE));
-    REQUIRE(holds(copy, SIZE, 1) && holds(block, SIZE, 2));
+    REQUIRE(holds(block, SIZE, 2));
+}
+
+static void slow_reader(streampool_peer_t *peer)
+{
+    beside_a_slow_reader(peer, receive_in_place);
 }
 
 PARTY(a_receive_follows_a_slow_reader, 2)
@@ -71,19 +84,15 @@ PARTY(a_receive_follows_a_slow_reader, 2)
     both_ways(slow_reader);
 }
 
-static void slow_reader_of_freed_memory(streampool_peer_t *peer)
+static void free_and_receive_anew(streampool_peer_t *peer, void *block)
 {
-    void *block = filled_block(rank ? 1 : 2);
-    if (rank == 0) {
-        REQUIRE_OK(outcome(post_send(peer, 0, block, SIZE)));
-        return;
-    }
-    void *copy = filled_block(0);
-    slow_kernel(STREAM);
-    REQUIRE_OK(cuMemcpyDtoDAsync(address_of(copy), address_of(block), SIZE, STREAM));
     REQUIRE_OK(streampool_free(block));
     receive_only(peer, 0, 2);
-    REQUIRE(holds(copy, SIZE, 1));
+}
+
+static void slow_reader_of_freed_memory(streampool_peer_t *peer)
+{
+    beside_a_slow_reader(peer, free_and_receive_anew);
 }
 
 PARTY(a_new_block_is_not_one_that_a_kernel_still_reads, 2)
