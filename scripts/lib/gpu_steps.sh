@@ -33,7 +33,7 @@ step_test_python() { python_tests tests/python --ignore tests/python/gpu/test_da
 step_test_dask() { python_tests tests/python/gpu/test_dask.py; }
 
 step_test_frameworks() {
-    PATH=$prefix/bin:$PATH:$deps/ucx/libucx/bin python_tests tests/frameworks
+    PATH=$prefix/bin:$deps/ucx/libucx/bin:$PATH python_tests tests/frameworks
 }
 
 step_churn() { build/compare-churn; }

@@ -83,6 +83,9 @@ def test_python_program(module, program, variables):
 
 @pytest.mark.parametrize("transport", ["--mca pml ob1 --mca btl self,smcuda", "--mca pml ucx"])
 def test_cuda_aware_mpi(transport, tmp_path):
+    settings, _ = finish(start([need_tool("ompi_info"), "--parsable", "--all"]))
+    if "mpi_built_with_cuda_support:value:true" not in settings:
+        pytest.skip("this Open MPI was built without CUDA")
     program = tmp_path / "with_mpi"
     cuda = Path(need_tool("nvcc")).parents[1]
     build = [need_tool("mpicc"), HERE / "with_mpi.c", f"-I{cuda}/include", "-o", program]
@@ -94,11 +97,14 @@ def test_cuda_aware_mpi(transport, tmp_path):
 
 
 @pytest.mark.parametrize("launcher", [[], POOLED], ids=["bare", "pooled"])
-def test_ucx_perftest(launcher):
+def test_ucx_perftest(launcher, monkeypatch):
+    tool = Path(need_tool("ucx_perftest"))
+    # The wheel's program would load the system's UCX, if there is one.
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tool.parents[1] / "lib"), prepend=":")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    command = [*launcher, need_tool("ucx_perftest"), "-p", port]
+    command = [*launcher, tool, "-p", port]
     test = ["-t", "tag_bw", "-m", "cuda", "-s", "1048576", "-n", "200", "-w", "10"]
     server = start(command)
     try:
