@@ -231,20 +231,21 @@ static sp_batch_t *find_lender(sp_pool_t *pool, uint64_t span)
     return NULL;
 }
 
-void sp_fence_borrow(sp_arena_t *arena, uint64_t span)
+bool sp_fence_borrow(sp_arena_t *arena, uint64_t span)
 {
     sp_pool_t *pool = arena->pool;
     sp_batch_t *batch = find_lender(pool, span);
     if (!batch)
-        return;
+        return false;
     arena->fence_waits++;
     pool->stats.fence_waits++;
     sp_batch_unlock(pool, batch);
     CUresult result = sp_cuda.stream_wait(arena->stream.handle, batch->event, 0);
     if (!sp_batch_relock(pool, batch) || result)
-        return;
+        return false;
     sp_parcel_unpack(&batch->parcel, arena);
     sp_batch_drop_if_empty(batch);
+    return true;
 }
 
 /* ---- Sweeping ---- */

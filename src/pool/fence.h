@@ -35,9 +35,9 @@ uint64_t sp_fence_take_back(sp_arena_t *arena, uint64_t much);
 
 /*
  * Makes the arena's stream wait for another stream's batch that has a range of `span` bytes, and
- * takes that batch's memory.
+ * takes that batch's memory. Returns whether it did.
  */
-void sp_fence_borrow(sp_arena_t *arena, uint64_t span);
+bool sp_fence_borrow(sp_arena_t *arena, uint64_t span);
 
 /* Blocks until the arena's oldest fence completes. CUDA_ERROR_NOT_FOUND if it has none. */
 CUresult sp_fence_await_oldest(sp_arena_t *arena);

@@ -4,7 +4,7 @@
  *   1. the best fit in the arena's own batches, which its stream need not wait for, in the reserve,
  *      and in neighbours that are partly in each;
  *   2. the same, with the batches whose fences have completed meanwhile, and with small holes too;
- *   3. another stream's batch, behind a wait, if much is pending: the wait ties two streams
+ *   3. other streams' batches, behind waits, if much is pending: a wait ties two streams
  *      together, but growing for ever ahead of a slow device is worse;
  *   4. deferred frees, after waiting for them, if the pool already holds much free memory;
  *   5. a new slab;
@@ -38,6 +38,8 @@
 #define MUCH_PENDING (64 * SP_MIB)
 enum {
     MANY_BATCHES = 256,
+    /* The most batches that are borrowed to piece one block together. */
+    PIECES = 8,
     /* Other threads allocate and free during the wait, so one sweep may miss what would fit. */
     SWEEPS = 3
 };
@@ -95,19 +97,41 @@ static streampool_status_t from_completed_batches(refill_t *refill)
     return from_best_fit(refill, 0);
 }
 
+static bool may_borrow(const refill_t *refill)
+{
+    return refill->arena->stream.kind != STREAMPOOL_ARENA_SYNC; /* it has no stream to make wait */
+}
+
 static streampool_status_t from_another_stream(refill_t *refill)
 {
-    if (refill->arena->stream.kind == STREAMPOOL_ARENA_SYNC)
-        return NOT_HERE; /* it has no stream to make wait */
+    if (!may_borrow(refill))
+        return NOT_HERE;
     sp_fence_borrow(refill->arena, refill->span);
     return from_free_memory(refill);
 }
 
-static streampool_status_t from_another_stream_if_much_is_pending(refill_t *refill)
+/* Streams that allocate side by side leave each other's neighbours pending. */
+static streampool_status_t from_several_streams(refill_t *refill)
+{
+    if (!may_borrow(refill) || refill->span > sp_slab_largest(refill->pool))
+        return NOT_HERE;
+    streampool_status_t status = NOT_HERE;
+    for (int piece = 0; status == NOT_HERE && piece < PIECES; piece++) {
+        if (!sp_fence_borrow(refill->arena, sp_max(refill->span / PIECES, SP_GRAIN)))
+            break;
+        status = from_free_memory(refill);
+    }
+    return status;
+}
+
+static streampool_status_t from_other_streams_if_much_is_pending(refill_t *refill)
 {
     const sp_pool_t *pool = refill->pool;
     bool much = pool->stats.pending_bytes > sp_max(MUCH_PENDING, pool->stats.reserved_bytes / 4);
-    return much || pool->batch_count > MANY_BATCHES ? from_another_stream(refill) : NOT_HERE;
+    if (!much && pool->batch_count <= MANY_BATCHES)
+        return NOT_HERE;
+    streampool_status_t status = from_another_stream(refill);
+    return much && status == NOT_HERE ? from_several_streams(refill) : status;
 }
 
 static streampool_status_t from_deferred_frees(refill_t *refill)
@@ -204,7 +228,7 @@ static streampool_status_t from_others(refill_t *refill)
 static streampool_status_t from_further_afield(refill_t *refill)
 {
     static streampool_status_t (*const sources[])(refill_t *) = {
-        from_completed_batches, from_another_stream_if_much_is_pending,
+        from_completed_batches, from_other_streams_if_much_is_pending,
         from_deferred_frees,    from_new_slab,
         from_another_stream,    from_everywhere,
         from_transfers,         from_others,

@@ -48,6 +48,14 @@ sp_slab_t *sp_slab_around(sp_pool_t *pool, uint64_t address)
     return find_overlap(pool, address, 1);
 }
 
+uint64_t sp_slab_largest(sp_pool_t *pool)
+{
+    uint64_t largest = 0;
+    SP_LIST_EACH (link, &pool->slabs)
+        largest = sp_max(largest, sp_slab_at(link)->size);
+    return largest;
+}
+
 void sp_slab_mark(sp_pool_t *pool, sp_slab_t *slab, sp_export_t export, bool marked)
 {
     pool->stats.exported_bytes -= slab->exports ? slab->size : 0;

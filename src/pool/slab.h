@@ -59,6 +59,9 @@ static inline bool sp_slab_is_kept(const sp_slab_t *slab)
 /* The slab that contains the address, or NULL. */
 sp_slab_t *sp_slab_around(sp_pool_t *pool, uint64_t address);
 
+/* The size of the largest slab, or 0. */
+uint64_t sp_slab_largest(sp_pool_t *pool);
+
 void sp_slab_mark(sp_pool_t *pool, sp_slab_t *slab, sp_export_t export, bool marked);
 
 /* Drops the slabs, and the live blocks in them, of a dead pool. */

@@ -51,6 +51,39 @@ TEST(fenced_neighbours_serve_their_sum_even_with_room_to_grow)
     assert_int_equal(stats().context_syncs, 0);
 }
 
+/* Fills a slab of 96 MiB with three blocks, each freed behind a slow kernel on its own stream. */
+static void leave_thirds_pending(void)
+{
+    assert_ok(streampool_set_option("initial_size", "96MiB"));
+    CUstream streams[] = {create_stream(), create_stream(), create_stream()};
+    void *blocks[3];
+    for (size_t i = 0; i < 3; i++)
+        blocks[i] = allocate(32 * MIB, streams[i]);
+    for (size_t i = 0; i < 3; i++) {
+        slow_kernel(streams[i]);
+        fill(blocks[i], 32 * MIB, 1, streams[i]);
+        assert_ok(streampool_free_async(blocks[i], streams[i]));
+    }
+}
+
+TEST(pending_neighbours_serve_their_sum_when_much_is_pending)
+{
+    leave_thirds_pending();
+    void *sum = allocate(96 * MIB, PER_THREAD);
+    fill(sum, 96 * MIB, 2, PER_THREAD);
+    assert_true(holds(sum, 96 * MIB, 2));
+    assert_int_equal(stats().fence_waits, 3);
+    assert_int_equal(stats().slabs_taken, 1);
+    assert_int_equal(stats().context_syncs, 0);
+}
+
+TEST(a_request_that_no_slab_could_hold_waits_for_no_stream)
+{
+    leave_thirds_pending();
+    assert_non_null(allocate(97 * MIB, PER_THREAD));
+    assert_int_equal(stats().fence_waits, 0);
+}
+
 TEST(after_a_producer_and_a_consumer_park_a_large_request_succeeds)
 {
     enum {
@@ -380,6 +413,8 @@ int main(void)
         POOL_TEST(freed_blocks_merge_and_split_again),
         POOL_TEST(neighbours_freed_on_two_streams_serve_their_sum),
         POOL_TEST(fenced_neighbours_serve_their_sum_even_with_room_to_grow),
+        POOL_TEST(pending_neighbours_serve_their_sum_when_much_is_pending),
+        POOL_TEST(a_request_that_no_slab_could_hold_waits_for_no_stream),
         POOL_TEST(after_a_producer_and_a_consumer_park_a_large_request_succeeds),
         POOL_TEST(a_producer_far_ahead_of_the_device_does_not_grow_for_ever),
         POOL_TEST(uneven_requests_reach_nearly_all_of_the_device),
