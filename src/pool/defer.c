@@ -3,6 +3,7 @@
 #include "pool/gate.h"
 #include "pool/place.h"
 #include "pool/pool.h"
+#include "pool/slab.h"
 #include "pool/use.h"
 #include "pool/wait.h"
 #include "trace/step.h"
@@ -56,7 +57,7 @@ void sp_defer_recycle(sp_claim_t claim)
 {
     sp_pool_t *pool = claim.origin->pool;
     sp_pool_lock(pool);
-    pool->recycled_bytes += sp_range_size(claim.block);
+    sp_slab_count_reuse(pool, sp_range_size(claim.block));
     sp_use_forget(claim.block);
     sp_arena_begin_visit(pool->sync_arena);
     sp_arena_count_free(pool->sync_arena, claim.origin, claim.block);

@@ -16,6 +16,8 @@
 
 enum {
     GROWTH_DIVISOR = 8,
+    /* Blocks of one size count as reuse only this many times. */
+    MOST_REPEATS = 256,
     /* A request is large for a limit if fewer than this many would fit. */
     FEW_REQUESTS = 32,
     /* With room for fewer large requests than this, one slab wastes more than several. */
@@ -161,6 +163,13 @@ static streampool_status_t add_initial(sp_pool_t *pool, uint64_t span, uint64_t 
         sp_log(SP_LOG_WARN, "initial_size: device %d has no room for %s; growing on demand instead",
                pool->device, SP_SIZE(sp_max(wanted, span)));
     return status;
+}
+
+/* Libraries free small scratch blocks for ever, even under a cache that frees nothing else. */
+void sp_slab_count_reuse(sp_pool_t *pool, uint64_t size)
+{
+    if (pool->recycled_bytes / MOST_REPEATS < size)
+        pool->recycled_bytes += size;
 }
 
 static uint64_t reused_bytes(const sp_pool_t *pool)

@@ -62,6 +62,9 @@ sp_slab_t *sp_slab_around(sp_pool_t *pool, uint64_t address);
 /* The size of the largest slab, or 0. */
 uint64_t sp_slab_largest(sp_pool_t *pool);
 
+/* Counts a block that went straight back to the reserve. Reuse lengthens the steps of growth. */
+void sp_slab_count_reuse(sp_pool_t *pool, uint64_t size);
+
 void sp_slab_mark(sp_pool_t *pool, sp_slab_t *slab, sp_export_t export, bool marked);
 
 /* Drops the slabs, and the live blocks in them, of a dead pool. */

@@ -126,7 +126,7 @@ struct sp_pool {
     uint64_t held_by_loans;  /* of the pending bytes */
     uint64_t loans_settled;
     pthread_cond_t loan_settled;
-    uint64_t recycled_bytes; /* all that arenas have handed back, and waiting frees returned */
+    uint64_t recycled_bytes; /* a measure of reuse: what arenas and waiting frees handed back */
     bool saw_crumbled;       /* an arena, since the pool last grew */
     uint64_t base_budget;
     uint64_t deferred_limit;

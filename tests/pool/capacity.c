@@ -147,6 +147,20 @@ TEST(a_pool_that_only_fills_up_reserves_no_more_than_the_driver_would)
     assert_in_range(stats().reserved_bytes, 0, bare);
 }
 
+/* As cuRAND does under a cache, for each generator that it makes. */
+TEST(a_small_block_that_is_freed_for_ever_does_not_lengthen_the_steps)
+{
+    for (size_t filled = 64 * MIB; filled <= 2 * GIB; filled += 64 * MIB) {
+        void *block = NULL;
+        for (int i = 0; i < 400; i++) {
+            assert_ok(streampool_malloc_sync(&block, 192 * KIB));
+            assert_ok(streampool_free_sync(block));
+        }
+        assert_ok(streampool_malloc_sync(&block, 64 * MIB));
+        assert_in_range(stats().reserved_bytes, filled, filled + 32 * MIB);
+    }
+}
+
 TEST(a_freed_neighbour_does_not_drag_the_reserve_behind_a_fence)
 {
     NEEDS_SIMULATOR();
@@ -419,6 +433,7 @@ int main(void)
         POOL_TEST(a_producer_far_ahead_of_the_device_does_not_grow_for_ever),
         POOL_TEST(uneven_requests_reach_nearly_all_of_the_device),
         POOL_TEST(a_pool_that_only_fills_up_reserves_no_more_than_the_driver_would),
+        POOL_TEST(a_small_block_that_is_freed_for_ever_does_not_lengthen_the_steps),
         POOL_TEST(a_freed_neighbour_does_not_drag_the_reserve_behind_a_fence),
         POOL_TEST(what_is_safe_for_all_is_not_fenced_again_for_a_small_request),
         POOL_TEST(small_requests_behind_a_large_pending_range_share_a_fence),
