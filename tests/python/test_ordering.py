@@ -36,8 +36,11 @@ def ordered(request):
 @pytest.fixture
 def client(workers, kit, ordered):
     def warm_up():
+        """Returns an array, since the client imports a result's type. That can outlast a kernel."""
         driver.load_slow_kernel()
-        return kit.bytes_in(kit.filled(SIZE, 0))
+        array = kit.filled(SIZE, 0)
+        kit.bytes_in(array)
+        return array
 
     workers.register_plugin(Plugin(ordering=ordered, initial_size="256MiB"))
     wait([submit(workers, warm_up, worker=index) for index in range(2)])
