@@ -1,0 +1,24 @@
+"""The manual's tables are whole. Markdown drops or pads a row's cells without a word."""
+
+import re
+
+import pytest
+
+from built import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def tables(page):
+    """Each one as a list of rows."""
+    return [found.splitlines() for found in re.findall(r"(?:^\|.*\n)+", page.read_text(), re.M)]
+
+
+def width(row):
+    return len(re.findall(r"(?<!\\)\|", row))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_rows_are_as_wide_as_their_heading(page):
+    ragged = [row for table in tables(page) for row in table if width(row) != width(table[0])]
+    assert ragged == []
