@@ -83,17 +83,21 @@ streampool_status_t sp_context_of_stream(CUstream stream, sp_context_t *context)
                   : sp_context_identify(handle, context);
 }
 
-unsigned long long sp_buffer_id(CUdeviceptr address)
+CUresult sp_buffer_id(CUdeviceptr address, unsigned long long *id)
 {
-    unsigned long long id = 0;
-    return sp_cuda.pointer_attribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address) ? 0 : id;
+    CUresult result = sp_cuda.pointer_attribute(id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
+    if (result)
+        *id = 0;
+    return sp_context_is_missing(result) ? CUDA_SUCCESS : result;
 }
 
-bool sp_buffer_is_gone(CUdeviceptr address, unsigned long long id)
+CUresult sp_buffer_ask(CUdeviceptr address, unsigned long long id)
 {
     unsigned long long now = 0;
     CUresult result = sp_cuda.pointer_attribute(&now, CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
-    return result ? result == CUDA_ERROR_INVALID_VALUE : id && now != id;
+    if (result ? result == CUDA_ERROR_INVALID_VALUE : id && now != id)
+        return SP_GONE;
+    return sp_context_is_missing(result) ? CUDA_SUCCESS : result; /* that is about this thread */
 }
 
 CUresult sp_stream_ask_capture(CUstream stream)

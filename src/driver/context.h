@@ -41,14 +41,16 @@ SP_INLINE bool sp_context_is_current(unsigned long long id)
     return sp_cuda.context_id(NULL, &current) == CUDA_SUCCESS && current == id;
 }
 
-/* The driver's number for the allocation at this address, which it never uses again; or 0. */
-unsigned long long sp_buffer_id(CUdeviceptr address);
+/* The driver's number for the allocation at this address, never used again; or 0 if it has none. */
+CUresult sp_buffer_id(CUdeviceptr address, unsigned long long *id);
 
 /*
- * Whether that allocation has vanished, as they do when their context is destroyed or reset. That
- * is the safe way to ask: the driver can crash on the handle of a destroyed context.
+ * SP_GONE if that allocation has vanished, as they do when their context is destroyed or reset.
+ * That is the safe way to ask: the driver can crash on the handle of a destroyed context. Any other
+ * error leaves it open, so the context may be neither used nor forgotten.
  */
-bool sp_buffer_is_gone(CUdeviceptr address, unsigned long long id);
+#define SP_GONE CUDA_ERROR_CONTEXT_IS_DESTROYED
+CUresult sp_buffer_ask(CUdeviceptr address, unsigned long long id);
 
 /*
  * SP_CAPTURING if work queued on it would go into a graph, or ruin one. Any other error leaves that

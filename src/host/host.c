@@ -18,10 +18,11 @@
 #define ALL_FLAGS                                                                                  \
     (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
 
-static void lock(void)
+/* It takes the lock even if it fails. */
+static streampool_status_t lock(void)
 {
     pthread_mutex_lock(&sp_host.lock);
-    sp_host_forget_dead();
+    return sp_host_forget_dead();
 }
 
 static streampool_status_t unlock(streampool_status_t status)
@@ -49,8 +50,9 @@ static bool has_finished(const sp_host_block_t *block, sp_pool_t *owner, patienc
 {
     if (!block->event)
         return patience != WAIT_FOR_NONE && sp_wait_for_all(owner) == CUDA_SUCCESS;
-    if (!sp_pool_is_alive(block->event_pool))
-        return true;
+    CUresult result = sp_pool_ask(block->event_pool);
+    if (result)
+        return result == SP_GONE;
     sp_scope_t scope = sp_context_relax();
     bool finished = (patience == WAIT_FOR_ALL ? sp_cuda.event_sync
                                               : sp_cuda.event_query)(block->event) == CUDA_SUCCESS;
@@ -137,11 +139,11 @@ streampool_status_t streampool_host_malloc(void **ptr, size_t size, unsigned fla
     *block = (sp_host_block_t){.span.size = size, .id = sp_block_new_id(), .live = true};
     sp_list_init(&block->in_pending);
 
-    lock();
+    status = lock();
     sp_host_arena_t *arena = sp_host_arena(pool, flags);
     if (size > sp_host_capacity())
         status = STREAMPOOL_ERROR_OUT_OF_MEMORY; /* at once, disturbing no one */
-    else
+    else if (!status)
         status = arena ? allocate(arena, block) : SP_FAIL_HOST_MEMORY();
     if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY)
         sp_error_set(0, "no room to pin %s: %s are live, and pinned_max_size is %s", SP_SIZE(size),
@@ -215,15 +217,15 @@ static streampool_status_t fence(sp_host_block_t *block, sp_pool_t *owner, CUstr
 static streampool_status_t release(void *ptr, CUstream stream, bool like_driver)
 {
     sp_host_block_t *block = NULL;
-    lock();
+    streampool_status_t doubt = lock();
     streampool_status_t status = find(ptr, &block);
     if (!status && block->span.start != (uintptr_t)ptr)
         status =
             SP_FAIL(STREAMPOOL_ERROR_INTERIOR_POINTER, "%p is not the start of its block", ptr);
     if (!status && !block->live)
         status = SP_FAIL(STREAMPOOL_ERROR_ALREADY_FREED, "%p was freed by another thread", ptr);
-    if (status)
-        return unlock(status);
+    if (status || doubt)
+        return unlock(status ? status : doubt);
     block->live = false;
     sp_pool_t *owner = block->region->arena->pool;
     pthread_mutex_unlock(&sp_host.lock);
@@ -279,7 +281,9 @@ streampool_status_t sp_host_free_like_driver(void *ptr)
 
 streampool_status_t streampool_host_trim(void)
 {
-    lock();
+    streampool_status_t status = lock();
+    if (status)
+        return unlock(status);
     collect_all(WAIT_FOR_ALL);
     return unlock(sp_host_unpin_empty(false));
 }
@@ -292,9 +296,11 @@ void sp_host_release_idle(void)
     bool pending = !sp_list_is_empty(&sp_host.pending);
     pthread_mutex_unlock(&sp_host.lock);
     bool idle = pending && sp_wait_would_be_short(NULL);
-    lock();
-    collect_all(idle ? WAIT_FOR_UNFENCED : WAIT_FOR_NONE);
-    unlock(sp_host_unpin_empty(true));
+    if (!lock()) {
+        collect_all(idle ? WAIT_FOR_UNFENCED : WAIT_FOR_NONE);
+        sp_host_unpin_empty(true);
+    }
+    pthread_mutex_unlock(&sp_host.lock);
 }
 
 streampool_status_t streampool_host_get_stats(streampool_host_stats_t *stats, size_t size)

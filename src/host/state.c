@@ -86,26 +86,31 @@ static void forget_arena(sp_host_arena_t *arena)
         arena->pool = NULL;
 }
 
-static bool is_dead(sp_host_arena_t *arena)
+static CUresult ask(sp_host_arena_t *arena)
 {
     if (SP_LOAD(arena->pool->dead) || sp_context_is_current(arena->pool->context.id))
-        return SP_LOAD(arena->pool->dead);
+        return SP_LOAD(arena->pool->dead) ? SP_GONE : CUDA_SUCCESS;
     SP_LIST_EACH (link, &arena->regions) {
         const sp_region_t *region = sp_region_at(link);
-        if (region->pinned.start && !region->changing)
-            return sp_buffer_is_gone(region->pinned.start, region->buffer_id);
+        if (region->pinned.start && region->buffer_id && !region->changing)
+            return sp_buffer_ask(region->pinned.start, region->buffer_id);
     }
-    return false;
+    return CUDA_SUCCESS;
 }
 
-void sp_host_forget_dead(void)
+streampool_status_t sp_host_forget_dead(void)
 {
+    CUresult failure = CUDA_SUCCESS;
     for (sp_host_arena_t *arena = sp_host.arenas; arena; arena = arena->next) {
-        if (arena->pool && is_dead(arena)) {
+        CUresult result = arena->pool ? ask(arena) : CUDA_SUCCESS;
+        if (result == SP_GONE) {
             sp_pool_retire(arena->pool);
             forget_arena(arena);
+        } else if (result) {
+            failure = result;
         }
     }
+    return sp_driver_status(failure, "cuPointerGetAttribute");
 }
 
 /* ---- Pinning ---- */
@@ -146,10 +151,12 @@ streampool_status_t sp_host_pin(sp_region_t *region)
     unsigned flags = region->arena->flags;
     begin_change(region);
     void *start = NULL;
+    unsigned long long buffer_id = 0;
     sp_scope_t scope = sp_context_relax();
     CUresult result = sp_cuda.host_alloc(&start, size, flags);
+    if (!result && (result = sp_buffer_id((uintptr_t)start, &buffer_id)))
+        sp_cuda.host_free(start);
     sp_context_leave(scope);
-    unsigned long long buffer_id = result ? 0 : sp_buffer_id((uintptr_t)start);
     end_change(region);
 
     region->pinned.start = result ? 0 : (uintptr_t)start;

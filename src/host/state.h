@@ -37,8 +37,8 @@ sp_host_arena_t *sp_host_arena(sp_pool_t *pool, unsigned flags);
 /* Ends a block that is in no tree, and whose bytes may be reused. */
 void sp_host_recycle(sp_host_block_t *block);
 
-/* Forgets the memory of contexts that are gone. */
-void sp_host_forget_dead(void);
+/* Forgets the memory of contexts that are gone. After an error, use no context or event. */
+streampool_status_t sp_host_forget_dead(void);
 
 /* ---- These drop the lock around their driver calls. ---- */
 

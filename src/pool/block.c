@@ -27,7 +27,7 @@ static bool is_live_around(const sp_range_t *block, uint64_t address)
         return false;
     uint64_t start = SP_ACQUIRE(block->start);
     return address - start < SP_ACQUIRE(block->size) && sp_map_find(start) == block &&
-           address - start < sp_block_requested_size(block) && sp_pool_is_alive(origin->pool);
+           address - start < sp_block_requested_size(block) && sp_pool_may_be_alive(origin->pool);
 }
 
 streampool_status_t sp_block_around(const void *ptr, sp_range_t **block)

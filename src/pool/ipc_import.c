@@ -100,11 +100,12 @@ streampool_status_t sp_ipc_import(void **ptr, const void *handle, unsigned flags
     if (!import)
         return SP_FAIL_HOST_MEMORY();
     CUresult result = sp_cuda.ipc_open(&import->slab, entry.handle, flags);
+    if (!result && (result = sp_buffer_id(import->slab, &import->slab_id)))
+        sp_cuda.ipc_close(import->slab);
     if (result) {
         sp_meta_free(import);
         return sp_driver_status(result, "cuIpcOpenMemHandle");
     }
-    import->slab_id = sp_buffer_id(import->slab);
     import->token_block_id = token.block_id;
     import->block = (sp_extent_t){.start = import->slab + token.offset, .size = token.size};
     import->address = import->block.start + token.inner_offset;
@@ -136,7 +137,7 @@ static import_t *find(uint64_t address, bool exactly)
         if (exactly ? address != import->address
                     : address - import->block.start >= import->block.size)
             continue;
-        if (!sp_buffer_is_gone(import->slab, import->slab_id))
+        if (sp_buffer_ask(import->slab, import->slab_id) != SP_GONE)
             return import;
         drop(import);
         sp_meta_free(import);
@@ -180,7 +181,7 @@ bool sp_ipc_maps(uint64_t address)
     pthread_mutex_lock(&lock);
     SP_LIST_EACH (link, &imports)
         maps |= import_at(link)->slab == address &&
-                !sp_buffer_is_gone(address, import_at(link)->slab_id);
+                sp_buffer_ask(address, import_at(link)->slab_id) != SP_GONE;
     pthread_mutex_unlock(&lock);
     return maps;
 }

@@ -37,6 +37,9 @@ streampool_status_t sp_loan_begin(sp_loan_t *loan, const void *ptr, size_t size)
     if (size > room)
         return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT,
                        "the block ends %zu bytes after %p, not %zu", room, ptr, size);
+    /* The borrower will use the context's handle. */
+    if ((status = sp_driver_status(sp_pool_ask(origin->pool), "finding the block's context")))
+        return status;
     sp_pool_lock(origin->pool);
     status = lend(loan, origin->pool, block);
     sp_pool_unlock(origin->pool);

@@ -112,7 +112,7 @@ static SP_NOINLINE streampool_status_t add(const sp_context_t *context, sp_pool_
 
     /* A new context often takes the place, and the addresses, of one that died unseen. */
     for (sp_pool_t *older = pool->next; older; older = older->next)
-        if (older->context.handle == context->handle || !sp_pool_is_alive(older))
+        if (older->context.handle == context->handle || !sp_pool_may_be_alive(older))
             sp_pool_retire(older);
     *out = pool;
     return STREAMPOOL_SUCCESS;
@@ -148,16 +148,18 @@ static sp_slab_t witness(sp_pool_t *pool)
     return slab;
 }
 
-bool sp_pool_is_alive(sp_pool_t *pool)
+CUresult sp_pool_ask(sp_pool_t *pool)
 {
     if (SP_LOAD(pool->dead) || sp_context_is_current(pool->context.id))
-        return !SP_LOAD(pool->dead);
+        return SP_LOAD(pool->dead) ? SP_GONE : CUDA_SUCCESS;
     sp_slab_t slab = witness(pool);
+    CUresult result = slab.size ? sp_buffer_ask(slab.start, slab.buffer_id) : CUDA_SUCCESS;
     /* If the witness has changed since, a trim took it, and the context is in use. */
-    if (slab.size && sp_buffer_is_gone(slab.start, slab.buffer_id) &&
-        witness(pool).buffer_id == slab.buffer_id)
+    if (result == SP_GONE && witness(pool).buffer_id != slab.buffer_id)
+        result = CUDA_SUCCESS;
+    if (result == SP_GONE)
         sp_pool_retire(pool);
-    return !SP_LOAD(pool->dead);
+    return SP_LOAD(pool->dead) ? SP_GONE : result;
 }
 
 bool sp_pool_has_slabs(sp_pool_t *pool)
@@ -168,9 +170,8 @@ bool sp_pool_has_slabs(sp_pool_t *pool)
 CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope)
 {
     *scope = (sp_scope_t){0};
-    if (!sp_pool_is_alive(pool))
-        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-    return sp_context_enter(&pool->context, scope);
+    CUresult result = sp_pool_ask(pool);
+    return result ? result : sp_context_enter(&pool->context, scope);
 }
 
 void sp_pool_retire(sp_pool_t *pool)

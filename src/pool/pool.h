@@ -33,8 +33,14 @@ static inline void sp_pool_unlock(sp_pool_t *pool)
  */
 CUresult sp_pool_enter(sp_pool_t *pool, sp_scope_t *scope);
 
-/* False, after retiring the pool, if its slabs are gone. Call it with no pool locked. */
-bool sp_pool_is_alive(sp_pool_t *pool);
+/* sp_buffer_ask() for its slabs. It retires the pool on SP_GONE. Call it with no pool locked. */
+CUresult sp_pool_ask(sp_pool_t *pool);
+
+/* True also when the driver cannot tell, so this does not vouch for its handles. */
+static inline bool sp_pool_may_be_alive(sp_pool_t *pool)
+{
+    return sp_pool_ask(pool) != SP_GONE;
+}
 
 bool sp_pool_has_slabs(sp_pool_t *pool);
 

@@ -132,7 +132,7 @@ uint64_t sp_reclaim_obtainable(uint64_t driver_free)
     uint64_t idle = measure_idle(own, &largest);
     uint64_t fresh = driver_free + idle;
     for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
-        if (pool != own && pool->device == own->device && sp_pool_is_alive(pool))
+        if (pool != own && pool->device == own->device && sp_pool_may_be_alive(pool))
             fresh += measure_idle(pool, &unused);
 
     uint64_t in_use = reserved_bytes(own);

@@ -73,7 +73,7 @@ sp_slab_t *sp_slab_anywhere(uint64_t address, sp_pool_t **pool, uint64_t *start)
         *start = slab ? slab->start : 0;
         sp_pool_unlock(*pool);
         /* If its context is gone, the driver may have given the address to someone else since. */
-        if (slab && sp_pool_is_alive(*pool))
+        if (slab && sp_pool_may_be_alive(*pool))
             return slab;
     }
     return NULL;
@@ -109,8 +109,11 @@ static streampool_status_t take_from_driver(sp_pool_t *pool, sp_slab_t *slab)
         sp_cuda.free(start);
         return SP_FAIL(STREAMPOOL_ERROR_HOST_MEMORY, "cannot index a slab at %#llx", start);
     }
+    if ((result = sp_buffer_id(start, &slab->buffer_id))) {
+        sp_cuda.free(start);
+        return sp_driver_status(result, "cuPointerGetAttribute");
+    }
     slab->start = start;
-    slab->buffer_id = sp_buffer_id(start);
     retire_previous_owners(pool, slab);
     sp_trace_row(SP_ACTION_TAKE_SLAB, start, slab->size, NULL);
     sp_log(SP_LOG_DEBUG, "took a slab of %s at %#llx", SP_SIZE(slab->size), start);

@@ -45,7 +45,7 @@ CUresult sp_wait_for_users(sp_pool_t *pool)
     CUresult result = sp_wait_for_context(pool);
     for (sp_peer_t *peer = SP_ACQUIRE(pool->peers); peer && !result; peer = peer->next) {
         result = sp_wait_for_context(peer->pool);
-        if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        if (result == SP_GONE)
             result = CUDA_SUCCESS;
     }
     return result;
@@ -55,7 +55,7 @@ static bool is_known_to_exist(sp_pool_t *pool)
 {
     return (SP_LOAD(pool->watched) || sp_context_is_current(pool->context.id) ||
             sp_pool_has_slabs(pool)) &&
-           sp_pool_is_alive(pool);
+           sp_pool_may_be_alive(pool);
 }
 
 /* The pool of the thread's context, unless that is the owner's or it has none. */

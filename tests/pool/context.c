@@ -1,4 +1,6 @@
 /* Several contexts, no context, and contexts that die. */
+#include "pool/loan.h"
+#include "pool/reclaim.h"
 #include "support/pool.h"
 
 #define SIZE (2 * MIB)
@@ -146,6 +148,84 @@ TEST(blocks_die_with_their_context)
     assert_int_equal(after, before - 1);
 }
 
+/* ---- The driver fails to say whether a context's memory is still there. ---- */
+
+static void fail_questions(void)
+{
+    sim_inject("cuPointerGetAttribute", 0, SIZE_MAX, CUDA_ERROR_UNKNOWN);
+}
+
+static void answer_questions(void)
+{
+    sim_inject(NULL, 0, 0, CUDA_SUCCESS);
+}
+
+TEST(a_context_in_doubt_is_not_entered)
+{
+    NEEDS_SIMULATOR();
+    CUcontext doomed = create_context(0);
+    void *block = allocate(SIZE, PER_THREAD);
+    assert_ok(streampool_free(allocate(40 * MIB, PER_THREAD)));
+    assert_ok(cuCtxDestroy(doomed));
+
+    fail_questions();
+    sp_reclaim_for_others(NULL);
+    assert_int_equal(sim_violations(), 0);
+    assert_int_equal(streampool_free_sync(block), STREAMPOOL_ERROR_CUDA);
+    assert_int_equal(sp_loan_begin(&(sp_loan_t){0}, block, SIZE), STREAMPOOL_ERROR_CUDA);
+    answer_questions();
+    assert_int_equal(streampool_free_sync(block), STREAMPOOL_ERROR_FOREIGN_POINTER);
+}
+
+TEST(a_context_in_doubt_keeps_its_blocks)
+{
+    NEEDS_SIMULATOR();
+    void *block = allocate(SIZE, PER_THREAD);
+    CUcontext other = create_context(0);
+    fail_questions();
+    assert_int_equal(streampool_free_sync(block), STREAMPOOL_ERROR_CUDA);
+    answer_questions();
+    assert_ok(streampool_free_sync(block));
+    assert_ok(cuCtxDestroy(other));
+}
+
+TEST(pinned_memory_in_doubt_is_left_alone)
+{
+    NEEDS_SIMULATOR();
+    CUcontext doomed = create_context(0);
+    void *live = NULL;
+    void *pending = NULL;
+    assert_ok(streampool_host_malloc(&live, KIB, 0));
+    assert_ok(streampool_host_malloc(&pending, 40 * MIB, 0));
+    assert_ok(streampool_host_free_async(pending, PER_THREAD));
+    assert_ok(cuCtxDestroy(doomed));
+
+    fail_questions();
+    assert_int_equal(streampool_host_trim(), STREAMPOOL_ERROR_CUDA);
+    assert_int_equal(streampool_host_free_sync(live), STREAMPOOL_ERROR_CUDA);
+    assert_int_equal(streampool_host_free_sync(&live), STREAMPOOL_ERROR_FOREIGN_POINTER);
+    answer_questions();
+    assert_int_equal(streampool_host_free_sync(live), STREAMPOOL_ERROR_FOREIGN_POINTER);
+}
+
+/* Without its id, it could not be told from a later allocation at the same address. */
+TEST(memory_whose_id_cannot_be_read_goes_back)
+{
+    NEEDS_SIMULATOR();
+    void *block = NULL;
+    size_t free_bytes = device_free_bytes();
+    fail_questions();
+    assert_int_equal(streampool_malloc(&block, SIZE), STREAMPOOL_ERROR_CUDA);
+    assert_int_equal(device_free_bytes(), free_bytes);
+
+    streampool_host_stats_t pinned;
+    assert_int_equal(streampool_host_malloc(&block, KIB, 0), STREAMPOOL_ERROR_CUDA);
+    assert_ok(streampool_host_get_stats(&pinned, sizeof pinned));
+    assert_int_equal(pinned.pinned_bytes, 0);
+}
+
+/* ---- No driver ---- */
+
 static CUresult answer_as_a_stub(const char *function)
 {
     (void)function;
@@ -173,6 +253,10 @@ int main(void)
         POOL_TEST(a_thread_needs_no_context_to_free),
         POOL_TEST(a_thread_with_no_context_gets_the_primary_one_even_after_a_reset),
         POOL_TEST(blocks_die_with_their_context),
+        POOL_TEST(a_context_in_doubt_is_not_entered),
+        POOL_TEST(a_context_in_doubt_keeps_its_blocks),
+        POOL_TEST(pinned_memory_in_doubt_is_left_alone),
+        POOL_TEST(memory_whose_id_cannot_be_read_goes_back),
         POOL_TEST(the_toolkits_stub_is_no_driver),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

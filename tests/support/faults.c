@@ -9,6 +9,7 @@ static const char *_Atomic last_struck = "nothing";
 static atomic_size_t lost_events;
 static _Thread_local uint64_t struck_here;
 static _Thread_local bool is_spared;
+static _Thread_local bool refused_an_id; /* in this thread's last driver call */
 
 static faults_t current_plan(void)
 {
@@ -40,6 +41,14 @@ static bool cannot_fail(const char *function)
            strcmp(function, "cuThreadExchangeStreamCaptureMode") == 0;
 }
 
+/* Memory whose id was refused goes straight back. Were that refused too, it could only leak. */
+static bool gives_it_back(const char *function)
+{
+    bool gives = refused_an_id && strncmp(function, "cuMemFree", strlen("cuMemFree")) == 0;
+    refused_an_id = false;
+    return gives;
+}
+
 static bool is_of_driver(fault_kind_t kind)
 {
     return kind == FAULT_DRIVER_ERROR || kind == FAULT_DRIVER_MEMORY;
@@ -48,9 +57,10 @@ static bool is_of_driver(fault_kind_t kind)
 static CUresult judge_driver_call(const char *function)
 {
     faults_t faults = current_plan();
-    if (!is_of_driver(faults.kind) || cannot_fail(function) ||
+    if (gives_it_back(function) || !is_of_driver(faults.kind) || cannot_fail(function) ||
         (faults.is_ours && !faults.is_ours()) || !strikes(faults, function))
         return CUDA_SUCCESS;
+    refused_an_id = strcmp(function, "cuPointerGetAttribute") == 0;
     lost_events += strcmp(function, "cuEventDestroy_v2") == 0;
     return faults.kind == FAULT_DRIVER_MEMORY ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
 }
