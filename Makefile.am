@@ -42,14 +42,15 @@ libcore_la_SOURCES = \
 	src/pool/arena.c src/pool/arena.h src/pool/batch.c src/pool/batch.h src/pool/bind.c \
 	src/pool/block.c src/pool/block.h src/pool/budget.c src/pool/budget.h src/pool/capture.c \
 	src/pool/capture.h src/pool/defer.c src/pool/defer.h src/pool/entry.h src/pool/export.c \
-	src/pool/export.h src/pool/fence.c src/pool/fence.h src/pool/free.h src/pool/gate.c \
-	src/pool/gate.h src/pool/idle.c src/pool/idle.h src/pool/ipc.h src/pool/ipc_export.c \
-	src/pool/ipc_import.c src/pool/loan.c src/pool/loan.h src/pool/parcel.c \
-	src/pool/parcel.h src/pool/place.c src/pool/place.h src/pool/pool.c src/pool/pool.h \
-	src/pool/reclaim.c src/pool/reclaim.h src/pool/record.c src/pool/refill.c \
-	src/pool/refill.h src/pool/shortage.c src/pool/shortage.h src/pool/slab.c src/pool/slab.h \
-	src/pool/stats.c src/pool/stats.h src/pool/summary.c src/pool/thread.c src/pool/thread.h \
-	src/pool/types.h src/pool/use.c src/pool/use.h src/pool/wait.c src/pool/wait.h \
+	src/pool/export.h src/pool/fence.c src/pool/fence.h src/pool/follow.c \
+	src/pool/follow.h src/pool/free.h src/pool/gate.c src/pool/gate.h src/pool/idle.c \
+	src/pool/idle.h src/pool/ipc.h src/pool/ipc_export.c src/pool/ipc_import.c src/pool/loan.c \
+	src/pool/loan.h src/pool/parcel.c src/pool/parcel.h src/pool/place.c src/pool/place.h \
+	src/pool/pool.c src/pool/pool.h src/pool/reclaim.c src/pool/reclaim.h src/pool/record.c \
+	src/pool/refill.c src/pool/refill.h src/pool/shortage.c src/pool/shortage.h \
+	src/pool/slab.c src/pool/slab.h src/pool/stats.c src/pool/stats.h src/pool/summary.c \
+	src/pool/thread.c src/pool/thread.h src/pool/types.h src/pool/use.c src/pool/use.h \
+	src/pool/wait.c src/pool/wait.h \
 	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
 	src/host/state.h
 libcore_la_LIBADD = libfast.la $(JEMALLOC_LIBS)

@@ -7,6 +7,7 @@
 #include "base/option.h"
 #include "host/state.h"
 #include "pool/entry.h"
+#include "pool/follow.h"
 #include "pool/gate.h"
 #include "pool/pool.h"
 #include "pool/wait.h"
@@ -50,7 +51,7 @@ static bool has_finished(const sp_host_block_t *block, sp_pool_t *owner, patienc
 {
     if (!block->event)
         return patience != WAIT_FOR_NONE && sp_wait_for_all(owner) == CUDA_SUCCESS;
-    CUresult result = sp_pool_ask(block->event_pool);
+    CUresult result = sp_pool_ask(owner);
     if (result)
         return result == SP_GONE;
     sp_scope_t scope = sp_context_relax();
@@ -184,9 +185,8 @@ streampool_status_t sp_host_describe(const void *ptr, sp_extent_t *extent)
 static char whole_context;
 #define WHOLE_CONTEXT ((CUstream)&whole_context)
 
-static streampool_status_t record(sp_host_block_t *block, CUstream stream)
+static streampool_status_t record(sp_host_block_t *block, sp_pool_t *pool, CUstream stream)
 {
-    sp_pool_t *pool = block->event_pool;
     sp_scope_t scope;
     CUevent event = NULL;
     CUresult result = sp_pool_enter(pool, &scope);
@@ -199,18 +199,36 @@ static streampool_status_t record(sp_host_block_t *block, CUstream stream)
     return sp_driver_status(result, "cuEventRecord");
 }
 
+/* An event in the foreign context could die unseen, so a stream in the owner's stands between. */
+static streampool_status_t relay(sp_host_block_t *block, sp_pool_t *owner, sp_pool_t *foreign,
+                                 CUstream stream)
+{
+    sp_scope_t scope;
+    CUstream between = NULL;
+    CUresult result = sp_pool_enter(owner, &scope);
+    if (!result)
+        result = sp_cuda.stream_create(&between, CU_STREAM_NON_BLOCKING);
+    streampool_status_t status = sp_driver_status(result, "cuStreamCreate");
+    if (!status && !(status = sp_follow(owner, between, foreign, stream)))
+        status = record(block, owner, between);
+    if (!result)
+        sp_cuda.stream_destroy(between);
+    sp_context_leave(scope);
+    return status;
+}
+
 static streampool_status_t fence(sp_host_block_t *block, sp_pool_t *owner, CUstream stream)
 {
     if (stream == WHOLE_CONTEXT) {
-        block->event_pool = owner;
-        record(block, stream); /* with no event, the block waits until the device is waited for */
+        record(block, owner, stream); /* with no event, it waits until the device is waited for */
         return STREAMPOOL_SUCCESS;
     }
+    sp_pool_t *pool = NULL;
     streampool_status_t status =
         sp_stream_refuse_capture(stream, "pinned memory cannot be freed in a graph");
-    if (status || (status = sp_pool_of_stream(stream, &block->event_pool)))
+    if (status || (status = sp_pool_of_stream(stream, &pool)))
         return status;
-    return record(block, stream);
+    return pool == owner ? record(block, owner, stream) : relay(block, owner, pool, stream);
 }
 
 /* Frees after the stream, or after waiting for the device if that is NULL. */

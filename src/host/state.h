@@ -11,8 +11,7 @@ typedef struct sp_host_block {
     sp_region_t *region;
     uint64_t id;
     bool live;
-    CUevent event;         /* while pending; NULL if it waits for the whole device */
-    sp_pool_t *event_pool; /* for the event's context */
+    CUevent event; /* while pending, in the region's context; NULL if it waits for the device */
 } sp_host_block_t;
 
 typedef struct sp_host {

@@ -5,6 +5,7 @@
 #include "pool/capture.h"
 #include "pool/defer.h"
 #include "pool/entry.h"
+#include "pool/follow.h"
 #include "pool/place.h"
 #include "pool/pool.h"
 #include "pool/thread.h"
@@ -12,37 +13,14 @@
 
 /* ---- Streams of other contexts ---- */
 
-static CUresult wait_on_default_stream(sp_pool_t *pool, CUevent event)
-{
-    sp_scope_t scope;
-    CUresult result = sp_pool_enter(pool, &scope);
-    if (!result)
-        result = sp_cuda.stream_wait(CU_STREAM_PER_THREAD, event, 0);
-    sp_context_leave(scope);
-    return result;
-}
-
-/* Makes this thread's default stream in the pool's context wait for the arena's stream. */
-static streampool_status_t follow(sp_pool_t *pool, sp_arena_t *foreign)
-{
-    sp_scope_t scope;
-    CUevent event = NULL;
-    CUresult result = sp_pool_enter(foreign->pool, &scope);
-    if (!result && !(result = sp_cuda.event_create(&event, CU_EVENT_DISABLE_TIMING))) {
-        if (!(result = sp_cuda.event_record(event, foreign->stream.handle)))
-            result = wait_on_default_stream(pool, event);
-        sp_cuda.event_destroy(event);
-    }
-    sp_context_leave(scope);
-    return sp_driver_status(result, "ordering a free after another context's stream");
-}
-
 /* `foreign` is the arena of a stream in another context, or NULL. */
 static SP_NOINLINE streampool_status_t into_default_arena(sp_claim_t claim, sp_arena_t *foreign)
 {
     sp_pool_t *pool = claim.origin->pool;
     sp_arena_t *arena = NULL;
-    streampool_status_t status = foreign ? follow(pool, foreign) : STREAMPOOL_SUCCESS;
+    streampool_status_t status = STREAMPOOL_SUCCESS;
+    if (foreign)
+        status = sp_follow(pool, CU_STREAM_PER_THREAD, foreign->pool, foreign->stream.handle);
     if (status || (status = sp_thread_default_arena(pool, &arena)))
         return status;
     return sp_place(claim, arena);

@@ -67,6 +67,37 @@ TEST(a_block_is_reused_only_after_its_stream_has_passed_the_free)
     assert_contains(streampool_last_error(), "pinned_max_size is 4 MiB");
 }
 
+TEST(a_free_can_follow_a_stream_of_another_context)
+{
+    assert_ok(streampool_set_option("pinned_max_size", "2MiB"));
+    unsigned char *block = memset(pin(2 * MIB), 1, 2 * MIB);
+    CUcontext other = create_context(0);
+    void *device = device_alloc(2 * MIB);
+    CUstream stream = create_stream();
+    slow_kernel(stream);
+    assert_ok(cuMemcpyHtoDAsync(address_of(device), block, 2 * MIB, stream));
+    assert_ok(streampool_host_free_async(block, stream));
+
+    assert_ok(cuCtxSetCurrent(test_context));
+    assert_ptr_equal(memset(pin(2 * MIB), 2, 2 * MIB), block);
+    assert_ok(cuCtxSetCurrent(other));
+    assert_true(holds(device, 2 * MIB, 1));
+    assert_ok(cuCtxDestroy(other));
+}
+
+/* That context has no memory of ours, so nothing shows that it has gone. */
+TEST(a_free_outlives_the_context_of_its_stream)
+{
+    void *block = pin(MIB);
+    CUcontext doomed = create_context(0);
+    assert_ok(streampool_host_free_async(block, create_stream()));
+    assert_ok(cuCtxDestroy(doomed));
+
+    assert_ok(streampool_host_trim());
+    assert_int_equal(host_stats().pending_bytes, 0);
+    assert_int_equal(host_stats().pinned_bytes, 0);
+}
+
 TEST(empty_regions_make_way_at_the_cap)
 {
     assert_ok(streampool_set_option("pinned_max_size", "16MiB"));
@@ -141,6 +172,8 @@ int main(void)
         POOL_TEST(a_warm_pair_pins_nothing_and_trim_unpins_all),
         POOL_TEST(rounds_of_small_blocks_pin_nothing_after_the_first),
         POOL_TEST(a_block_is_reused_only_after_its_stream_has_passed_the_free),
+        POOL_TEST(a_free_can_follow_a_stream_of_another_context),
+        POOL_TEST(a_free_outlives_the_context_of_its_stream),
         POOL_TEST(empty_regions_make_way_at_the_cap),
         POOL_TEST(a_large_request_does_not_burden_later_ones),
         POOL_TEST(bad_input_gets_its_status),

@@ -1,0 +1,14 @@
+/* Order between the streams of two contexts. */
+#ifndef SP_POOL_FOLLOW_H
+#define SP_POOL_FOLLOW_H
+
+#include "pool/types.h"
+
+/*
+ * Makes `stream`, in the pool's context, wait for the work now on `leader`, in that of `foreign`.
+ * It keeps nothing of the foreign context, whose end we may never see. Call it with no pool locked.
+ */
+streampool_status_t sp_follow(sp_pool_t *pool, CUstream stream, sp_pool_t *foreign,
+                              CUstream leader);
+
+#endif
