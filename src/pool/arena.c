@@ -47,7 +47,10 @@ void sp_arena_begin_visit(sp_arena_t *arena)
 void sp_arena_end_visit(sp_arena_t *arena)
 {
     arena->fewest_cached = arena->cache.bytes;
-    arena->pool->saw_crumbled |= sp_arena_is_crumbled(arena);
+    if (sp_arena_is_crumbled(arena))
+        arena->pool->saw_crumbled = true;
+    else
+        arena->crumbled_budget = 0;
     publish(arena);
     sp_biased_unlock(&arena->lock);
 }

@@ -1,6 +1,7 @@
 #include "pool/budget.h"
 
 #include "base/option.h"
+#include "pool/arena.h"
 
 /* Small requests are fetched this much at a time, so that a stream's blocks lie together. */
 #define LOT_SIZE (2 * SP_MIB)
@@ -73,7 +74,9 @@ sp_keep_t sp_budget_keep(sp_arena_t *arena)
 void sp_budget_allow_holes(sp_arena_t *arena)
 {
     uint64_t holes = arena->cache.bytes;
-    uint64_t needed = holes + holes / 4 + arena->pool->base_budget / 2;
+    bool crumbled = sp_arena_is_crumbled(arena);
+    uint64_t needed = holes + (crumbled ? holes : holes / 4) + arena->pool->base_budget / 2;
+    arena->crumbled_budget = crumbled ? needed : 0;
     set_budget(arena, sp_max(SP_LOAD(arena->budget), needed));
 }
 
@@ -86,6 +89,7 @@ void sp_budget_load_base(sp_pool_t *pool)
 void sp_budget_reset(sp_arena_t *arena)
 {
     arena->handed_back = arena->largest_request = arena->calm_refills = arena->lot_start = 0;
+    arena->crumbled_budget = 0;
     set_budget(arena, 0);
 }
 
@@ -103,7 +107,7 @@ void sp_budget_reset_all(sp_pool_t *pool)
     SP_LIST_EACH (link, &pool->arenas) {
         sp_arena_t *arena = SP_LIST_ITEM(link, sp_arena_t, in_pool);
         arena->calm_refills = 0;
-        set_budget(arena, 0);
+        set_budget(arena, arena->crumbled_budget);
     }
 }
 

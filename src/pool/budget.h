@@ -9,6 +9,9 @@
  * Over its budget, it hands back everything but the holes between its own live blocks. Given away,
  * those could not merge when their neighbours are freed, and the pool would crumble. Whatever it
  * has earned, an arena whose blocks have mostly been freed gives up even its holes.
+ *
+ * Handing back looks at every hole. So while those are very many, the budget is twice their bytes,
+ * and outlasts the pool's growth.
  */
 #ifndef SP_POOL_BUDGET_H
 #define SP_POOL_BUDGET_H

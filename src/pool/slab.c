@@ -183,7 +183,7 @@ static uint64_t reused_bytes(const sp_pool_t *pool)
 /*
  * No block can cross the end of a slab, so a pool whose memory is being reused grows in proportion
  * to its size. One that only fills up, as under a framework's own cache, would waste such a step.
- * Each step also makes every arena look through its holes, so steps are long when those are many.
+ * Very many holes show reuse too, although their arena keeps them and so recycles nothing.
  * Programs repeat their sizes, so a step is a whole number of such requests.
  */
 static uint64_t step_size(const sp_pool_t *pool, uint64_t span)

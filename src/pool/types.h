@@ -82,6 +82,7 @@ struct sp_arena {
     bool closed;  /* its thread is gone, and all its work precedes its last batch, if any */
     uint64_t published_cached; /* its part of the pool's `cached_in_arenas` */
     uint64_t handed_back;      /* bytes that left, and that it has not needed again yet */
+    uint64_t crumbled_budget;  /* what its holes need while they are very many, or 0 */
     uint64_t taken_in_vain;    /* bytes that it took back and could not use, so did not recycle */
     uint64_t largest_request;  /* that it needed a refill for */
     uint64_t calm_refills;     /* since the pool last grew or was swept */

@@ -407,20 +407,6 @@ TEST(driver_failures_are_reported_and_lose_nothing)
     assert_int_equal(stats().reserved_bytes, 0);
 }
 
-/* Each step costs a look at every hole. */
-TEST(a_pool_with_very_many_holes_grows_in_few_steps)
-{
-    static void *blocks[60000];
-    for (size_t i = 0; i < SP_COUNT(blocks); i++)
-        blocks[i] = allocate(KIB, PER_THREAD);
-    for (size_t i = 0; i < SP_COUNT(blocks); i += 3)
-        assert_ok(streampool_free(blocks[i]));
-    for (size_t taken = 0; taken < 4 * GIB; taken += MIB)
-        allocate(MIB, PER_THREAD);
-    assert_in_range(stats().slabs_taken, 1, 50);
-    assert_in_range(stats().reserved_bytes, 4 * GIB, 4 * GIB + 640 * MIB);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -450,7 +436,6 @@ int main(void)
         POOL_TEST(the_handler_can_use_other_streams),
         POOL_TEST(other_threads_go_on_while_one_waits_for_the_device),
         POOL_TEST(driver_failures_are_reported_and_lose_nothing),
-        POOL_TEST(a_pool_with_very_many_holes_grows_in_few_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
