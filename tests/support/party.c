@@ -31,6 +31,13 @@ void require_that(bool holds, const char *what, const char *file, int line)
     _exit(1);
 }
 
+void require_success(int status, const char *call, const char *file, int line)
+{
+    if (status)
+        printf("the call returned %d\n", status);
+    require_that(!status, call, file, line);
+}
+
 /* ---- The party ---- */
 
 static void take_part(void (*body)(void))

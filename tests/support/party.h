@@ -33,10 +33,11 @@ void run_party(int size, void (*body)(void));
 
 /* A failure prints the last error and ends the process. */
 #define REQUIRE(condition) require_that(condition, #condition, __FILE__, __LINE__)
-#define REQUIRE_OK(call) REQUIRE((call) == 0)
+#define REQUIRE_OK(call) require_success((int)(call), #call, __FILE__, __LINE__)
 #define REQUIRE_ERROR(call, status, words)                                                         \
     REQUIRE((call) == STREAMPOOL_ERROR_##status && strstr(streampool_last_error(), words))
 void require_that(bool holds, const char *what, const char *file, int line);
+void require_success(int status, const char *call, const char *file, int line);
 
 /* ---- The party ---- */
 
