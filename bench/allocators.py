@@ -3,15 +3,16 @@
 import os
 import random
 import statistics
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from arms import WARM_UP_RUNS, Arm, Run, agree, close_all, main, serve, take_turns, verdict
+from arms import WARM_UP_RUNS, Arm, Run, agree, close_all, main, options, serve, take_turns, verdict
 from jobs import ALL_JOBS
 
 POOLED = "BENCH_POOLED"
-PROCESSES = 3  # on each side, since one process can be a few percent faster than its twin
+PROCESSES = 3  # on each side in a sitting, since a process can be a tenth faster than its twin
 
 
 class OrderedThreads(ThreadPoolExecutor):
@@ -28,6 +29,14 @@ class OrderedThreads(ThreadPoolExecutor):
         return super().submit(run)
 
 
+def slow_steps() -> list[int]:
+    """The slabs that the pool has taken, and the times that it made one stream wait for another."""
+    import streampool
+
+    stats = streampool.stats()
+    return [stats.slabs_taken, stats.fence_waits]
+
+
 def serve_programs() -> None:
     import dask
 
@@ -38,7 +47,7 @@ def serve_programs() -> None:
 
         streampool.cupy.install()
         streampool.torch.install()
-    serve(ALL_JOBS, list)
+    serve(ALL_JOBS, slow_steps if POOLED in os.environ else list)
 
 
 def typical_ms(processes: Sequence[Sequence[Run]], resample: bool = False) -> float:
@@ -49,26 +58,41 @@ def typical_ms(processes: Sequence[Sequence[Run]], resample: bool = False) -> fl
     return statistics.mean(map(statistics.median, timed))
 
 
-def compare(_: str, runs: int) -> bool:
+def timed_steps(processes: Sequence[Sequence[Run]], which: int) -> int:
+    return sum(runs[-1].stats[which] - runs[WARM_UP_RUNS - 1].stats[which] for runs in processes)
+
+
+def sit(runs: int) -> dict[str, list[list[Run]]]:
+    """Each job's runs in new processes, which are alternately cached and pooled."""
     arms = [Arm([], variables) for _ in range(PROCESSES) for variables in ({}, {POOLED: "1"})]
-    print("| program | cache, ms | streampool, ms | ratio | 95% interval | results |")
-    print("|---|--:|--:|--:|--:|---|")
+    columns = {job: take_turns(arms, job, runs) for job in ALL_JOBS}
+    close_all(arms)
+    return columns
+
+
+def compare(arguments: Namespace) -> bool:
+    sittings = [sit(arguments.runs) for _ in range(arguments.sittings)]
+    print(
+        "| program | cache, ms | streampool, ms | ratio | 95% interval | results "
+        "| new slabs | stream waits |\n"
+        "|---|--:|--:|--:|--:|---|--:|--:|"
+    )
     passed = True
     for job in ALL_JOBS:
-        columns = take_turns(arms, job, runs)
+        columns = [column for sitting in sittings for column in sitting[job]]
         cached, pooled = columns[::2], columns[1::2]
         ratios = [typical_ms(pooled, True) / typical_ms(cached, True) for _ in range(2000)]
         low, high = statistics.quantiles(ratios, n=40)[::38]
         print(
             f"| {job} | {typical_ms(cached):.1f} | {typical_ms(pooled):.1f} "
             f"| {typical_ms(pooled) / typical_ms(cached):.3f} | {low:.3f} to {high:.3f} "
-            f"| {verdict(agree(columns))} |",
-            flush=True,
+            f"| {verdict(agree(columns))} | {timed_steps(pooled, 0)} | {timed_steps(pooled, 1)} |"
         )
         passed = passed and agree(columns)
-    close_all(arms)
     return passed
 
 
 if __name__ == "__main__":
-    main(__doc__, serve_programs, compare)
+    parser = options(__doc__)
+    parser.add_argument("--sittings", type=int, default=1, help="sets of new processes")
+    main(parser, serve_programs, compare)

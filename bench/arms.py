@@ -111,18 +111,24 @@ def verdict(same: bool) -> str:
     return "identical" if same else "DIFFERENT"
 
 
-def main(
-    description: str | None, serve_jobs: Callable[[], None], compare: Callable[[str, int], bool]
-) -> None:
+def options(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--streampool", default="streampool", help="the command to launch with")
     parser.add_argument("--runs", type=int, default=15, help="timed runs of each job")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    return parser
+
+
+def main(
+    parser: argparse.ArgumentParser,
+    serve_jobs: Callable[[], None],
+    compare: Callable[[argparse.Namespace], bool],
+) -> None:
     arguments = parser.parse_args()
     if arguments.serve:
         global _answers  # libraries print too, so their standard output goes to standard error
         _answers = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
         serve_jobs()
-    elif not compare(arguments.streampool, arguments.runs):
+    elif not compare(arguments):
         sys.exit(1)

@@ -5,6 +5,7 @@ cache off.
 """
 
 import time
+from argparse import Namespace
 from typing import Any
 
 from arms import (
@@ -16,6 +17,7 @@ from arms import (
     close_all,
     main,
     median_ms,
+    options,
     pool_stats,
     serve,
     take_turns,
@@ -43,12 +45,12 @@ def serve_cluster() -> None:
         serve(DASK_JOBS, afterwards)
 
 
-def compare(streampool: str, runs: int) -> bool:
-    arms = [Arm([], {}), Arm([streampool, "run", "--"], {})]
+def compare(arguments: Namespace) -> bool:
+    arms = [Arm([], {}), Arm([arguments.streampool, "run", "--"], {})]
     passed = True
     print("| job | bare, ms | pooled, ms | served from the pool | results |\n|---|--:|--:|--:|---|")
     for job in DASK_JOBS:
-        bare, pooled = take_turns(arms, job, runs)
+        bare, pooled = take_turns(arms, job, arguments.runs)
         warm, last = pooled[WARM_UP_RUNS - 1].stats, pooled[-1].stats
         allocations, slabs = (last[i] - warm[i] for i in (ALLOCATIONS, SLABS_TAKEN))
         served = 1 - slabs / allocations if allocations else 0.0
@@ -64,4 +66,4 @@ def compare(streampool: str, runs: int) -> bool:
 
 
 if __name__ == "__main__":
-    main(__doc__, serve_cluster, compare)
+    main(options(__doc__), serve_cluster, compare)

@@ -9,9 +9,21 @@ distributed-ucxx needs an older UCX than we do. Install it elsewhere, and name t
 import functools
 import os
 import time
+from argparse import Namespace
 from typing import Any
 
-from arms import WARM_UP_RUNS, Arm, agree, close_all, main, median_ms, serve, take_turns, verdict
+from arms import (
+    WARM_UP_RUNS,
+    Arm,
+    agree,
+    close_all,
+    main,
+    median_ms,
+    options,
+    serve,
+    take_turns,
+    verdict,
+)
 
 SIDE, CHUNKS = 16_000, 8
 KERNELS, KERNEL_SECONDS = 64, 0.02
@@ -139,12 +151,12 @@ def start(name: str) -> Arm:
     return Arm([], variables)
 
 
-def compare(_: str, runs: int) -> bool:
+def compare(arguments: Namespace) -> bool:
     print("| job | cluster | ms | fastest to slowest | results |\n|---|---|--:|--:|---|")
     passed = True
     for job, names in COMPARISONS.items():
         arms = [start(name) for name in names]
-        columns = take_turns(arms, job, runs)
+        columns = take_turns(arms, job, arguments.runs)
         for name, column in zip(names, columns, strict=True):
             times = sorted(1000 * run.seconds for run in column[WARM_UP_RUNS:])
             print(
@@ -158,4 +170,4 @@ def compare(_: str, runs: int) -> bool:
 
 
 if __name__ == "__main__":
-    main(__doc__, serve_cluster, compare)
+    main(options(__doc__), serve_cluster, compare)

@@ -2,8 +2,20 @@
 
 import os
 import statistics
+from argparse import Namespace
 
-from arms import Arm, agree, close_all, main, median_ms, pool_stats, serve, take_turns, verdict
+from arms import (
+    Arm,
+    agree,
+    close_all,
+    main,
+    median_ms,
+    options,
+    pool_stats,
+    serve,
+    take_turns,
+    verdict,
+)
 from jobs import ALL_JOBS, turn_cupy_cache_off
 
 CACHE_OFF = "PYTORCH_NO_CUDA_MEMORY_CACHING"
@@ -18,8 +30,8 @@ def serve_programs() -> None:
     serve(ALL_JOBS, pool_stats)
 
 
-def compare(streampool: str, runs: int) -> bool:
-    launchers: list[list[str]] = [[], [streampool, "run", "--"]]
+def compare(arguments: Namespace) -> bool:
+    launchers: list[list[str]] = [[], [arguments.streampool, "run", "--"]]
     arms = [Arm(launcher, cache) for cache in ({CACHE_OFF: "1"}, {}) for launcher in launchers]
     print(
         "| program | bare, ms | pooled, ms | times faster | results "
@@ -29,7 +41,7 @@ def compare(streampool: str, runs: int) -> bool:
     speed_ups = []
     passed = True
     for job in ALL_JOBS:
-        bare, pooled, cached, both = take_turns(arms, job, runs)
+        bare, pooled, cached, both = take_turns(arms, job, arguments.runs)
         speed_ups.append(median_ms(bare) / median_ms(pooled))
         same = agree([bare, pooled])
         print(
@@ -45,4 +57,4 @@ def compare(streampool: str, runs: int) -> bool:
 
 
 if __name__ == "__main__":
-    main(__doc__, serve_programs, compare)
+    main(options(__doc__), serve_programs, compare)
