@@ -8,7 +8,19 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from arms import WARM_UP_RUNS, Arm, Run, agree, close_all, main, options, serve, take_turns, verdict
+from arms import (
+    WARM_UP_RUNS,
+    Arm,
+    Run,
+    agree,
+    close_all,
+    main,
+    options,
+    serve,
+    take_turns,
+    timed_count,
+    verdict,
+)
 from jobs import ALL_JOBS
 
 POOLED = "BENCH_POOLED"
@@ -58,10 +70,6 @@ def typical_ms(processes: Sequence[Sequence[Run]], resample: bool = False) -> fl
     return statistics.mean(map(statistics.median, timed))
 
 
-def timed_steps(processes: Sequence[Sequence[Run]], which: int) -> int:
-    return sum(runs[-1].stats[which] - runs[WARM_UP_RUNS - 1].stats[which] for runs in processes)
-
-
 def sit(runs: int) -> dict[str, list[list[Run]]]:
     """Each job's runs in new processes, which are alternately cached and pooled."""
     arms = [Arm([], variables) for _ in range(PROCESSES) for variables in ({}, {POOLED: "1"})]
@@ -83,10 +91,11 @@ def compare(arguments: Namespace) -> bool:
         cached, pooled = columns[::2], columns[1::2]
         ratios = [typical_ms(pooled, True) / typical_ms(cached, True) for _ in range(2000)]
         low, high = statistics.quantiles(ratios, n=40)[::38]
+        slabs, waits = timed_count(pooled, 0), timed_count(pooled, 1)
         print(
             f"| {job} | {typical_ms(cached):.1f} | {typical_ms(pooled):.1f} "
             f"| {typical_ms(pooled) / typical_ms(cached):.3f} | {low:.3f} to {high:.3f} "
-            f"| {verdict(agree(columns))} | {timed_steps(pooled, 0)} | {timed_steps(pooled, 1)} |"
+            f"| {verdict(agree(columns))} | {slabs} | {waits} |"
         )
         passed = passed and agree(columns)
     return passed

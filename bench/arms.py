@@ -103,6 +103,11 @@ def median_ms(runs: Sequence[Run]) -> float:
     return 1000 * statistics.median(run.seconds for run in runs[WARM_UP_RUNS:])
 
 
+def timed_count(arms: Sequence[Sequence[Run]], position: int) -> int:
+    """How much one of the statistics rose in these arms after their warm-up."""
+    return sum(runs[-1].stats[position] - runs[WARM_UP_RUNS - 1].stats[position] for runs in arms)
+
+
 def agree(arms: Sequence[Sequence[Run]]) -> bool:
     return len({run.digest for runs in arms for run in runs}) == 1
 

@@ -11,7 +11,6 @@ from typing import Any
 from arms import (
     ALLOCATIONS,
     SLABS_TAKEN,
-    WARM_UP_RUNS,
     Arm,
     agree,
     close_all,
@@ -21,6 +20,7 @@ from arms import (
     pool_stats,
     serve,
     take_turns,
+    timed_count,
     verdict,
 )
 from jobs import DASK_JOBS, turn_cupy_cache_off
@@ -51,8 +51,7 @@ def compare(arguments: Namespace) -> bool:
     print("| job | bare, ms | pooled, ms | served from the pool | results |\n|---|--:|--:|--:|---|")
     for job in DASK_JOBS:
         bare, pooled = take_turns(arms, job, arguments.runs)
-        warm, last = pooled[WARM_UP_RUNS - 1].stats, pooled[-1].stats
-        allocations, slabs = (last[i] - warm[i] for i in (ALLOCATIONS, SLABS_TAKEN))
+        allocations, slabs = timed_count([pooled], ALLOCATIONS), timed_count([pooled], SLABS_TAKEN)
         served = 1 - slabs / allocations if allocations else 0.0
         same = agree([bare, pooled])
         print(
