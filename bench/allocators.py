@@ -1,30 +1,16 @@
 """Five programs on their framework's own cache, and on streampool's allocators."""
 
 import os
-import random
-import statistics
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from arms import (
-    WARM_UP_RUNS,
-    Arm,
-    Run,
-    agree,
-    close_all,
-    main,
-    options,
-    serve,
-    take_turns,
-    timed_count,
-    verdict,
-)
+from arms import agree, main, serve, timed_count, verdict
 from jobs import ALL_JOBS
+from sittings import ratio, sit, sitting_options
 
 POOLED = "BENCH_POOLED"
-PROCESSES = 3  # on each side in a sitting, since a process can be a tenth faster than its twin
 
 
 class OrderedThreads(ThreadPoolExecutor):
@@ -62,46 +48,23 @@ def serve_programs() -> None:
     serve(ALL_JOBS, slow_steps if POOLED in os.environ else list)
 
 
-def typical_ms(processes: Sequence[Sequence[Run]], resample: bool = False) -> float:
-    """The mean of the processes' medians. Resampling draws both the processes and their runs."""
-    timed = [[1000 * run.seconds for run in runs[WARM_UP_RUNS:]] for runs in processes]
-    if resample:
-        timed = [random.choices(runs, k=len(runs)) for runs in random.choices(timed, k=len(timed))]
-    return statistics.mean(map(statistics.median, timed))
-
-
-def sit(runs: int) -> dict[str, list[list[Run]]]:
-    """Each job's runs in new processes, which are alternately cached and pooled."""
-    arms = [Arm([], variables) for _ in range(PROCESSES) for variables in ({}, {POOLED: "1"})]
-    columns = {job: take_turns(arms, job, runs) for job in ALL_JOBS}
-    close_all(arms)
-    return columns
-
-
 def compare(arguments: Namespace) -> bool:
-    sittings = [sit(arguments.runs) for _ in range(arguments.sittings)]
+    sides = sit([([], {}), ([], {POOLED: "1"})], ALL_JOBS, arguments)
     print(
-        "| program | cache, ms | streampool, ms | ratio | 95% interval | results "
-        "| new slabs | stream waits |\n"
-        "|---|--:|--:|--:|--:|---|--:|--:|"
+        "| program | cache, ms | streampool, ms | ratio | results | new slabs | stream waits |\n"
+        "|---|--:|--:|--:|---|--:|--:|"
     )
     passed = True
-    for job in ALL_JOBS:
-        columns = [column for sitting in sittings for column in sitting[job]]
-        cached, pooled = columns[::2], columns[1::2]
-        ratios = [typical_ms(pooled, True) / typical_ms(cached, True) for _ in range(2000)]
-        low, high = statistics.quantiles(ratios, n=40)[::38]
-        slabs, waits = timed_count(pooled, 0), timed_count(pooled, 1)
+    for job, (cached, pooled) in sides.items():
+        same = agree(cached.processes + pooled.processes)
+        slabs, waits = timed_count(pooled.processes, 0), timed_count(pooled.processes, 1)
         print(
-            f"| {job} | {typical_ms(cached):.1f} | {typical_ms(pooled):.1f} "
-            f"| {typical_ms(pooled) / typical_ms(cached):.3f} | {low:.3f} to {high:.3f} "
-            f"| {verdict(agree(columns))} | {slabs} | {waits} |"
+            f"| {job} | {cached.ms():.1f} | {pooled.ms():.1f} | {ratio((pooled, cached))} "
+            f"| {verdict(same)} | {slabs} | {waits} |"
         )
-        passed = passed and agree(columns)
+        passed = passed and same
     return passed
 
 
 if __name__ == "__main__":
-    parser = options(__doc__)
-    parser.add_argument("--sittings", type=int, default=1, help="sets of new processes")
-    main(parser, serve_programs, compare)
+    main(sitting_options(__doc__), serve_programs, compare)

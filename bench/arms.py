@@ -77,12 +77,13 @@ class Arm:
         self.start(job)
         return self.finish(job)
 
-    def device_mib(self) -> int:
-        """All the device memory that the process holds, its context included."""
-        query = ["--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
-        rows = subprocess.check_output(["nvidia-smi", *query], text=True).splitlines()
-        used = dict(row.split(", ") for row in rows)
-        return int(used[str(self.process.pid)])
+
+def device_mib(arms: Sequence[Arm]) -> list[int]:
+    """All the device memory that each process holds, its context included."""
+    query = ["--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    rows = subprocess.check_output(["nvidia-smi", *query], text=True).splitlines()
+    used = dict(row.split(", ") for row in rows)
+    return [int(used[str(arm.process.pid)]) for arm in arms]
 
 
 def close_all(arms: Sequence[Arm]) -> None:

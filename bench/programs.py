@@ -4,19 +4,9 @@ import os
 import statistics
 from argparse import Namespace
 
-from arms import (
-    Arm,
-    agree,
-    close_all,
-    main,
-    median_ms,
-    options,
-    pool_stats,
-    serve,
-    take_turns,
-    verdict,
-)
+from arms import agree, main, pool_stats, serve, verdict
 from jobs import ALL_JOBS, turn_cupy_cache_off
+from sittings import Side, ratio, sit, sitting_options
 
 CACHE_OFF = "PYTORCH_NO_CUDA_MEMORY_CACHING"
 
@@ -30,31 +20,43 @@ def serve_programs() -> None:
     serve(ALL_JOBS, pool_stats)
 
 
-def compare(arguments: Namespace) -> bool:
-    launchers: list[list[str]] = [[], [arguments.streampool, "run", "--"]]
-    arms = [Arm(launcher, cache) for cache in ({CACHE_OFF: "1"}, {}) for launcher in launchers]
-    print(
-        "| program | bare, ms | pooled, ms | times faster | results "
-        "| cache, ms | cache and pool, ms | cache, MiB | cache and pool, MiB |\n"
-        "|---|--:|--:|--:|---|--:|--:|--:|--:|"
-    )
-    speed_ups = []
+def report_without_cache(rows: dict[str, list[Side]]) -> bool:
+    print("| program | bare, ms | pooled, ms | times faster | results |\n|---|--:|--:|--:|---|")
     passed = True
-    for job in ALL_JOBS:
-        bare, pooled, cached, both = take_turns(arms, job, arguments.runs)
-        speed_ups.append(median_ms(bare) / median_ms(pooled))
-        same = agree([bare, pooled])
+    for job, (bare, pooled, _, _) in rows.items():
+        same = agree(bare.processes + pooled.processes)
         print(
-            f"| {job} | {median_ms(bare):.0f} | {median_ms(pooled):.0f} | {speed_ups[-1]:.2f} "
-            f"| {verdict(same)} | {median_ms(cached):.0f} "
-            f"| {median_ms(both):.0f} | {arms[2].device_mib()} | {arms[3].device_mib()} |",
-            flush=True,
+            f"| {job} | {bare.ms():.0f} | {pooled.ms():.0f} | {ratio((bare, pooled))} "
+            f"| {verdict(same)} |"
         )
         passed = passed and same
-    print(f"\nGeometric mean: {statistics.geometric_mean(speed_ups):.2f} times faster.")
-    close_all(arms)
+    overall = ratio(*((bare, pooled) for bare, pooled, _, _ in rows.values()))
+    print(f"| **geometric mean** | | | {overall} | |")
+    ceiling = ratio(*((bare, cached) for bare, _, cached, _ in rows.values()))
+    print(f"\nThe frameworks' own caches are {ceiling} times faster.\n")
+    return passed
+
+
+def report_with_cache(rows: dict[str, list[Side]]) -> None:
+    print(
+        "| program | cache, ms | cache and pool, ms | ratio | cache, MiB | cache and pool, MiB |\n"
+        "|---|--:|--:|--:|--:|--:|"
+    )
+    for job, (_, _, cached, both) in rows.items():
+        print(
+            f"| {job} | {cached.ms():.0f} | {both.ms():.0f} | {ratio((both, cached))} "
+            f"| {statistics.mean(cached.mib):.0f} | {statistics.mean(both.mib):.0f} |"
+        )
+
+
+def compare(arguments: Namespace) -> bool:
+    launchers: list[list[str]] = [[], [arguments.streampool, "run", "--"]]
+    launches = [(launcher, cache) for cache in ({CACHE_OFF: "1"}, {}) for launcher in launchers]
+    rows = sit(launches, ALL_JOBS, arguments, weigh=True)
+    passed = report_without_cache(rows)
+    report_with_cache(rows)
     return passed
 
 
 if __name__ == "__main__":
-    main(options(__doc__), serve_programs, compare)
+    main(sitting_options(__doc__), serve_programs, compare)

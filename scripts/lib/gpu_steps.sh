@@ -61,7 +61,7 @@ step_footprint() {
     python3 bench/footprint.py --streampool "$streampool" "${unseen[@]}"
 }
 
-step_allocators() { python3 bench/allocators.py --sittings 3 --runs 7; }
+step_allocators() { python3 bench/allocators.py; }
 step_dask_workers() { python3 bench/dask_workers.py --runs 9; }
 step_dask_preload() { python3 bench/dask_cluster.py --streampool "$streampool" --runs 9; }
 step_programs() { python3 bench/programs.py --streampool "$streampool"; }

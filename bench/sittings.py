@@ -1,0 +1,77 @@
+"""Compares ways to launch a program over many processes, and says how sure the ratio is.
+
+A process can stay a tenth faster than its twin for all its life, so more runs in one process cannot
+settle a small difference.
+"""
+
+import argparse
+import random
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from arms import WARM_UP_RUNS, Arm, Run, close_all, device_mib, options, take_turns
+
+PROCESSES = 3  # on each side in a sitting
+
+Launch = tuple[Sequence[str], Mapping[str, str]]  # the arguments of an Arm
+
+
+@dataclass
+class Side:
+    """One job in all the processes that were launched the same way."""
+
+    processes: list[list[Run]] = field(default_factory=list)
+    mib: list[int] = field(default_factory=list)  # of each process, after the job
+
+    def ms(self) -> float:
+        """The mean of the processes' medians."""
+        return statistics.mean(map(statistics.median, self._times()))
+
+    def resampled_ms(self) -> float:
+        """As `ms`, after drawing both the processes and their runs anew."""
+        drawn = random.choices(self._times(), k=len(self.processes))
+        return statistics.mean(statistics.median(random.choices(t, k=len(t))) for t in drawn)
+
+    def _times(self) -> list[list[float]]:
+        return [[1000 * run.seconds for run in runs[WARM_UP_RUNS:]] for runs in self.processes]
+
+
+def sit(
+    launches: Sequence[Launch],
+    jobs: Iterable[str],
+    arguments: argparse.Namespace,
+    weigh: bool = False,
+) -> dict[str, list[Side]]:
+    """For each job, a side for each launch. Weighing needs an nvidia-smi that sees our pids."""
+    sides = {job: [Side() for _ in launches] for job in jobs}
+    for _ in range(arguments.sittings):
+        arms = [Arm(*launch) for _ in range(PROCESSES) for launch in launches]
+        for job, row in sides.items():
+            columns = take_turns(arms, job, arguments.runs)
+            weights = device_mib(arms) if weigh else []
+            for index, side in enumerate(row):
+                side.processes += columns[index :: len(row)]
+                side.mib += weights[index :: len(row)]
+        close_all(arms)
+    return sides
+
+
+def ratio(*pairs: tuple[Side, Side]) -> str:
+    """The first side's time over the second's, with a 95% interval; of many, the geometric mean."""
+    value = statistics.geometric_mean(top.ms() / bottom.ms() for top, bottom in pairs)
+    draws = [
+        statistics.geometric_mean(
+            top.resampled_ms() / bottom.resampled_ms() for top, bottom in pairs
+        )
+        for _ in range(2000)
+    ]
+    low, high = statistics.quantiles(draws, n=40)[::38]
+    return f"{value:.3f} ({low:.3f} to {high:.3f})"
+
+
+def sitting_options(description: str | None) -> argparse.ArgumentParser:
+    parser = options(description)
+    parser.add_argument("--sittings", type=int, default=3, help="sets of new processes")
+    parser.set_defaults(runs=7)
+    return parser
