@@ -67,4 +67,4 @@ def compare(arguments: Namespace) -> bool:
 
 
 if __name__ == "__main__":
-    main(sitting_options(__doc__), serve_programs, compare)
+    main(sitting_options(__doc__, sittings=3), serve_programs, compare)

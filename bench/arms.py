@@ -88,15 +88,23 @@ def device_mib(arms: Sequence[Arm]) -> list[int]:
 
 def close_all(arms: Sequence[Arm]) -> None:
     for arm in arms:
-        arm.process.communicate()
+        assert arm.process.stdin
+        arm.process.stdin.close()
+    for arm in arms:
+        arm.process.wait()
 
 
-def take_turns(arms: Sequence[Arm], job: str, runs: int) -> list[list[Run]]:
-    """Each arm's runs, the warm-up included. The first, which is slow, they all make at once."""
+def take_turns(arms: Sequence[Arm], job: str, runs: int, seconds: float = 0) -> list[list[Run]]:
+    """Each arm's runs, the warm-up included. The first, which is slow, they all make at once.
+
+    There are more than `runs` if the first arm needs them to fill `seconds`.
+    """
     for arm in arms:
         arm.start(job)
     rounds = [[arm.finish(job) for arm in arms]]
     rounds += [[arm.run(job) for arm in arms] for _ in range(WARM_UP_RUNS - 1 + runs)]
+    while sum(first.seconds for first, *_ in rounds[WARM_UP_RUNS:]) < seconds:
+        rounds.append([arm.run(job) for arm in arms])
     return [list(column) for column in zip(*rounds, strict=True)]
 
 

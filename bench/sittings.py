@@ -7,12 +7,14 @@ settle a small difference.
 import argparse
 import random
 import statistics
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from arms import WARM_UP_RUNS, Arm, Run, close_all, device_mib, options, take_turns
+from arms import WARM_UP_RUNS, Arm, Run, close_all, device_mib, median_ms, options, take_turns
 
 PROCESSES = 3  # on each side in a sitting
+LEAST_SECONDS = 1  # of timed runs in each process, since short jobs are the noisiest
 
 Launch = tuple[Sequence[str], Mapping[str, str]]  # the arguments of an Arm
 
@@ -37,6 +39,12 @@ class Side:
         return [[1000 * run.seconds for run in runs[WARM_UP_RUNS:]] for runs in self.processes]
 
 
+def show_progress(job: str, row: Sequence[Side]) -> None:
+    """The medians of the latest processes, side by side."""
+    sides = (" ".join(f"{median_ms(runs):.1f}" for runs in s.processes[-PROCESSES:]) for s in row)
+    print(f"{job}, ms: {' / '.join(sides)}", file=sys.stderr, flush=True)
+
+
 def sit(
     launches: Sequence[Launch],
     jobs: Iterable[str],
@@ -48,11 +56,12 @@ def sit(
     for _ in range(arguments.sittings):
         arms = [Arm(*launch) for _ in range(PROCESSES) for launch in launches]
         for job, row in sides.items():
-            columns = take_turns(arms, job, arguments.runs)
+            columns = take_turns(arms, job, arguments.runs, LEAST_SECONDS)
             weights = device_mib(arms) if weigh else []
             for index, side in enumerate(row):
                 side.processes += columns[index :: len(row)]
                 side.mib += weights[index :: len(row)]
+            show_progress(job, row)
         close_all(arms)
     return sides
 
@@ -70,8 +79,8 @@ def ratio(*pairs: tuple[Side, Side]) -> str:
     return f"{value:.3f} ({low:.3f} to {high:.3f})"
 
 
-def sitting_options(description: str | None) -> argparse.ArgumentParser:
+def sitting_options(description: str | None, sittings: int) -> argparse.ArgumentParser:
     parser = options(description)
-    parser.add_argument("--sittings", type=int, default=3, help="sets of new processes")
+    parser.add_argument("--sittings", type=int, default=sittings, help="sets of new processes")
     parser.set_defaults(runs=7)
     return parser
