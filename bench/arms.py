@@ -108,8 +108,12 @@ def take_turns(arms: Sequence[Arm], job: str, runs: int, seconds: float = 0) -> 
     return [list(column) for column in zip(*rounds, strict=True)]
 
 
+def timed_ms(runs: Sequence[Run]) -> list[float]:
+    return [1000 * run.seconds for run in runs[WARM_UP_RUNS:]]
+
+
 def median_ms(runs: Sequence[Run]) -> float:
-    return 1000 * statistics.median(run.seconds for run in runs[WARM_UP_RUNS:])
+    return statistics.median(timed_ms(runs))
 
 
 def timed_count(arms: Sequence[Sequence[Run]], position: int) -> int:

@@ -13,7 +13,6 @@ from argparse import Namespace
 from typing import Any
 
 from arms import (
-    WARM_UP_RUNS,
     Arm,
     agree,
     close_all,
@@ -22,6 +21,7 @@ from arms import (
     options,
     serve,
     take_turns,
+    timed_ms,
     verdict,
 )
 
@@ -158,7 +158,7 @@ def compare(arguments: Namespace) -> bool:
         arms = [start(name) for name in names]
         columns = take_turns(arms, job, arguments.runs)
         for name, column in zip(names, columns, strict=True):
-            times = sorted(1000 * run.seconds for run in column[WARM_UP_RUNS:])
+            times = sorted(timed_ms(column))
             print(
                 f"| {job} | {name} | {median_ms(column):.0f} | {times[0]:.0f} to {times[-1]:.0f} "
                 f"| {verdict(agree(columns))} |",

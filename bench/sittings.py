@@ -11,10 +11,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from arms import WARM_UP_RUNS, Arm, Run, close_all, device_mib, median_ms, options, take_turns
+from arms import Arm, Run, close_all, device_mib, median_ms, options, take_turns, timed_ms
 
 PROCESSES = 3  # on each side in a sitting
-LEAST_SECONDS = 1  # of timed runs in each process, since short jobs are the noisiest
+LEAST_SECONDS = 1  # of timed runs in the first process, since short jobs are the noisiest
 
 Launch = tuple[Sequence[str], Mapping[str, str]]  # the arguments of an Arm
 
@@ -28,15 +28,12 @@ class Side:
 
     def ms(self) -> float:
         """The mean of the processes' medians."""
-        return statistics.mean(map(statistics.median, self._times()))
+        return statistics.mean(map(median_ms, self.processes))
 
     def resampled_ms(self) -> float:
         """As `ms`, after drawing both the processes and their runs anew."""
-        drawn = random.choices(self._times(), k=len(self.processes))
+        drawn = map(timed_ms, random.choices(self.processes, k=len(self.processes)))
         return statistics.mean(statistics.median(random.choices(t, k=len(t))) for t in drawn)
-
-    def _times(self) -> list[list[float]]:
-        return [[1000 * run.seconds for run in runs[WARM_UP_RUNS:]] for runs in self.processes]
 
 
 def show_progress(job: str, row: Sequence[Side]) -> None:
