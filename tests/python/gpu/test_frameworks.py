@@ -260,7 +260,9 @@ def test_cupy_and_torch_take_turns_with_four_fifths_of_the_gpu(cupy, torch):
                 library.full((share // pieces,), turn, dtype=byte, **where) for _ in range(pieces)
             ]
             assert streampool.stats().live_bytes >= share - pieces
-            assert all(each.min() == turn == each.max() for each in arrays)
-            del arrays
+            # CuPy would reduce an array this large on one block of threads, for minutes.
+            extremes = [torch.as_tensor(each, device="cuda").aminmax() for each in arrays]
+            assert {int(byte) for pair in extremes for byte in pair} == {turn}
+            del arrays, extremes
     finally:
         gc.enable()
