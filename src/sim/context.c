@@ -149,12 +149,22 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     SIM_ENTER();
-    *value = attribute == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING;
+    *value = attribute == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING ||
+             attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ||
+             attribute == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
     if (attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
         *value = device + 1;
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
         *value = 9; /* Numba refuses a device with none */
     return check_device(device);
+}
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
+{
+    SIM_ENTER();
+    SIM_TRY(check_device(device));
+    *can = device != peer;
+    return check_device(peer);
 }
 
 CUresult context_retain_primary(context_t **context, CUdevice device)

@@ -28,6 +28,8 @@ enum {
     SIM_DEVICES = 2
 };
 
+#define SIM_PAGE (2 * SP_MIB)
+
 /* UCX hooks the functions that allocate and free, and can patch only the plain prologue of a
  * function that calls another. */
 #ifdef __clang__
@@ -198,18 +200,40 @@ CUresult queue_gather(const context_t *context, vclock_t *clock);
 /* Lets all the work that tests hold back run. */
 void queue_open_all(void);
 
-/* ---- memory.c ---- */
+/* ---- chunk.c ---- */
 
 typedef struct access {
-    uint64_t start, end;
+    uint64_t start, end; /* as offsets in the memory */
     moment_t moment;
     bool writes;
 } access_t;
 
+/* The accesses to some physical memory that later ones may conflict with. */
+typedef struct history {
+    access_t *accesses;
+    size_t count;
+} history_t;
+
+typedef struct chunk {
+    uint64_t size;
+    CUdevice device;
+    unsigned references; /* handles and mappings */
+    bool shareable, imported;
+    int file;      /* that has the bytes, or -1 */
+    uint64_t home; /* the address that has the bytes while there is no file, or 0 */
+    history_t history;
+} chunk_t;
+
+CUresult chunk_move_to_file(chunk_t *chunk);
+void chunk_release(chunk_t *chunk);
+
+/* ---- memory.c ---- */
+
 typedef enum memory_kind {
     MEMORY_DEVICE,
     MEMORY_PINNED,
-    MEMORY_IMPORTED
+    MEMORY_IMPORTED,
+    MEMORY_MAPPED /* a chunk at one address */
 } memory_kind_t;
 
 /* Where an exported allocation's bytes are. This is what an IPC handle holds. */
@@ -231,16 +255,34 @@ typedef struct allocation {
     sp_list_t in_page;
     uint64_t page_offset;
     origin_t origin;
-    context_t *context;
-    access_t *accesses; /* that later ones may conflict with */
-    size_t access_count;
+    context_t *context;               /* NULL for a mapping */
+    history_t history;                /* but a mapping's is its chunk's */
+    chunk_t *chunk;                   /* of a mapping */
+    bool reachable_from[SIM_DEVICES]; /* of a mapping */
 } allocation_t;
 
 CUresult memory_allocate(uint64_t size, memory_kind_t kind, allocation_t **allocation);
 CUresult memory_free(uint64_t address, memory_kind_t kind);
 allocation_t *memory_find(uint64_t address);
+allocation_t *memory_find_any(uint64_t start, uint64_t size);
 allocation_t *memory_find_import(const origin_t *origin);
 void memory_drop_context(const context_t *context);
+
+/* Count whole pages against a device's capacity. */
+bool memory_take_room(CUdevice device, uint64_t size);
+void memory_give_room_back(CUdevice device, uint64_t size);
+
+/* Host addresses, which cost nothing until they are touched; or 0. */
+uint64_t memory_map_addresses(uint64_t size, uint64_t alignment);
+
+/* Enter a mapping among the allocations, and take it out. */
+CUresult memory_add_mapping(uint64_t start, chunk_t *chunk);
+void memory_remove_mapping(allocation_t *mapping);
+
+/* ---- ipc.c ---- */
+
+/* Puts a new memory file behind the bytes at `start`, if that is not 0. Returns the file, or -1. */
+int ipc_move_to_file(uint64_t start, uint64_t size);
 
 /* ---- checker.c ---- */
 
@@ -249,6 +291,9 @@ void checker_object(const char *misuse);
 
 /* Checks and records an access by the stream's latest operation. */
 CUresult checker_access(stream_t *stream, uint64_t start, uint64_t size, bool writes);
+
+/* Reports work on the mapping's chunk that the host has not seen finish. */
+void checker_unmap(const allocation_t *mapping);
 
 /* ---- transfer.c ---- */
 

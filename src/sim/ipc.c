@@ -18,7 +18,7 @@ static uint64_t inode_of(int file)
 static bool write_sparsely(int file, const char *bytes, uint64_t size)
 {
     static const char zeros[64 * SP_KIB];
-    bool written = ftruncate(file, (off_t)size) == 0;
+    bool written = true;
     for (uint64_t offset = 0; written && offset < size; offset += sizeof zeros) {
         size_t part = sp_min(sizeof zeros, size - offset);
         written = memcmp(bytes + offset, zeros, part) == 0 ||
@@ -27,17 +27,28 @@ static bool write_sparsely(int file, const char *bytes, uint64_t size)
     return written;
 }
 
-static bool move_to_file(allocation_t *allocation)
+int ipc_move_to_file(uint64_t start, uint64_t size)
 {
-    void *start = sp_as_pointer(allocation->start);
+    void *bytes = sp_as_pointer(start);
     int file = memfd_create("simulated-device-memory", MFD_CLOEXEC);
     if (file < 0)
-        return false;
-    allocation->origin =
-        (origin_t){"simipc", getpid(), file, inode_of(file), allocation->id, allocation->size};
-    return write_sparsely(file, start, allocation->size) &&
-           mmap(start, allocation->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) ==
-               start;
+        return file;
+    bool moved = ftruncate(file, (off_t)size) == 0 &&
+                 (!bytes || (write_sparsely(file, bytes, size) &&
+                             mmap(bytes, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+                                  0) == bytes));
+    if (!moved)
+        close(file);
+    return moved ? file : -1;
+}
+
+static bool move_to_file(allocation_t *allocation)
+{
+    int file = ipc_move_to_file(allocation->start, allocation->size);
+    if (file >= 0)
+        allocation->origin =
+            (origin_t){"simipc", getpid(), file, inode_of(file), allocation->id, allocation->size};
+    return file >= 0;
 }
 
 /* As in the driver, the handle of an interior pointer is that of the whole allocation. */

@@ -6,12 +6,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define PAGE (2 * SP_MIB)
-
 static uint64_t capacity = 80 * SP_GIB;
 static uint64_t used[SIM_DEVICES];
+static uint64_t last_id;
 static sp_list_t allocations = {&allocations, &allocations};
-static void *by_address; /* a tsearch() tree of the same */
+static void *by_address; /* a tsearch() tree of the same, and of the mappings */
 
 static int compare(const void *left, const void *right)
 {
@@ -20,11 +19,16 @@ static int compare(const void *left, const void *right)
     return (a->start >= b->start + b->size) - (b->start >= a->start + a->size);
 }
 
-allocation_t *memory_find(uint64_t address)
+allocation_t *memory_find_any(uint64_t start, uint64_t size)
 {
     allocation_t **found =
-        tfind(&(allocation_t){.start = address, .size = 1}, &by_address, compare);
+        tfind(&(allocation_t){.start = start, .size = size}, &by_address, compare);
     return found ? *found : NULL;
+}
+
+allocation_t *memory_find(uint64_t address)
+{
+    return memory_find_any(address, 1);
 }
 
 allocation_t *memory_find_import(const origin_t *origin)
@@ -38,6 +42,18 @@ allocation_t *memory_find_import(const origin_t *origin)
 }
 
 /* ---- What allocations take from the device ---- */
+
+bool memory_take_room(CUdevice device, uint64_t size)
+{
+    bool fits = size <= sp_less(capacity, used[device]);
+    used[device] += fits ? size : 0;
+    return fits;
+}
+
+void memory_give_room_back(CUdevice device, uint64_t size)
+{
+    used[device] -= size;
+}
 
 /*
  * As on a GPU, an allocation above 1 MiB takes whole pages, and smaller ones share pages and leave
@@ -61,7 +77,7 @@ static uint64_t room_for(const allocation_t *allocation)
 static bool move_in(page_t *page, allocation_t *allocation)
 {
     uint64_t size = room_for(allocation);
-    if (page->context != allocation->context || page->used + size > PAGE)
+    if (page->context != allocation->context || page->used + size > SIM_PAGE)
         return false;
     uint64_t offset = 0;
     sp_list_t *next = page->tenants.next;
@@ -71,7 +87,7 @@ static bool move_in(page_t *page, allocation_t *allocation)
             break;
         offset = tenant->page_offset + room_for(tenant);
     }
-    if (offset + size > PAGE)
+    if (offset + size > SIM_PAGE)
         return false;
     allocation->page = page;
     allocation->page_offset = offset;
@@ -88,12 +104,12 @@ static bool take_room(allocation_t *allocation)
     for (sp_list_t *link = pages.next; small && link != &pages; link = link->next)
         if (move_in(SP_LIST_ITEM(link, page_t, link), allocation))
             return true;
-    uint64_t *total = &used[allocation->context->device];
-    uint64_t size = sp_align_up(allocation->size, PAGE);
-    page_t *page = NULL;
-    if (*total + size > capacity || (small && !(page = calloc(1, sizeof *page))))
+    page_t *page = small ? calloc(1, sizeof *page) : NULL;
+    if ((small && !page) ||
+        !memory_take_room(allocation->context->device, sp_align_up(allocation->size, SIM_PAGE))) {
+        free(page);
         return false;
-    *total += size;
+    }
     if (page) {
         page->context = allocation->context;
         sp_list_init(&page->tenants);
@@ -113,23 +129,44 @@ static void give_room_back(allocation_t *allocation)
         sp_list_remove(&page->link);
         free(page);
     }
-    used[allocation->context->device] -= sp_align_up(allocation->size, PAGE);
+    memory_give_room_back(allocation->context->device, sp_align_up(allocation->size, SIM_PAGE));
 }
 
 /* ---- Allocations ---- */
 
-static uint64_t map_pages(uint64_t size)
+uint64_t memory_map_addresses(uint64_t size, uint64_t alignment)
 {
-    size = sp_align_up(size, PAGE);
-    char *mapping = mmap(NULL, size + PAGE, PROT_READ | PROT_WRITE,
+    char *mapping = mmap(NULL, size + alignment, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED)
         return 0;
-    uint64_t gap = sp_align_up((uintptr_t)mapping, PAGE) - (uintptr_t)mapping;
+    uint64_t gap = sp_align_up((uintptr_t)mapping, alignment) - (uintptr_t)mapping;
     if (gap)
         munmap(mapping, gap);
-    munmap(mapping + gap + size, PAGE - gap);
+    munmap(mapping + gap + size, alignment - gap);
     return (uintptr_t)mapping + gap;
+}
+
+CUresult memory_add_mapping(uint64_t start, chunk_t *chunk)
+{
+    allocation_t *mapping = malloc(sizeof *mapping);
+    if (mapping)
+        *mapping = (allocation_t){.start = start,
+                                  .size = chunk->size,
+                                  .id = ++last_id,
+                                  .kind = MEMORY_MAPPED,
+                                  .chunk = chunk};
+    if (!mapping || !tsearch(mapping, &by_address, compare)) {
+        free(mapping);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return CUDA_SUCCESS; // NOLINT(clang-analyzer-unix.Malloc): the tree has the mapping
+}
+
+void memory_remove_mapping(allocation_t *mapping)
+{
+    tdelete(mapping, &by_address, compare);
+    free(mapping);
 }
 
 static void release(allocation_t *allocation)
@@ -141,14 +178,13 @@ static void release(allocation_t *allocation)
     if (allocation->kind == MEMORY_DEVICE && allocation->origin.pid)
         close(allocation->origin.file);
     if (allocation->start)
-        munmap(sp_as_pointer(allocation->start), sp_align_up(allocation->size, PAGE));
-    free(allocation->accesses);
+        munmap(sp_as_pointer(allocation->start), sp_align_up(allocation->size, SIM_PAGE));
+    free(allocation->history.accesses);
     free(allocation);
 }
 
 CUresult memory_allocate(uint64_t size, memory_kind_t kind, allocation_t **out)
 {
-    static uint64_t last_id;
     context_t *context = NULL;
     SIM_TRY(context_current(&context));
     SIM_TRY(context->fault);
@@ -161,7 +197,7 @@ CUresult memory_allocate(uint64_t size, memory_kind_t kind, allocation_t **out)
         free(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    allocation->start = map_pages(size);
+    allocation->start = memory_map_addresses(sp_align_up(size, SIM_PAGE), SIM_PAGE);
     sp_list_append(&allocations, &allocation->link);
     if (!allocation->start || !tsearch(allocation, &by_address, compare)) {
         release(allocation);

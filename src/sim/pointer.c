@@ -13,7 +13,7 @@ static CUresult describe(const allocation_t *allocation, CUpointer_attribute att
             allocation->kind == MEMORY_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        *(int *)value = allocation->context->device;
+        *(int *)value = allocation->chunk ? allocation->chunk->device : allocation->context->device;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         *(CUdeviceptr *)value = address;
@@ -37,6 +37,10 @@ static CUresult describe(const allocation_t *allocation, CUpointer_attribute att
         *(int *)value = 0;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        *(uint64_t *)value = allocation->chunk && allocation->chunk->shareable
+                                 ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+                                 : CU_MEM_HANDLE_TYPE_NONE;
+        return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         *(uint64_t *)value = 0;
         return CUDA_SUCCESS;
@@ -87,6 +91,8 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
     allocation_t *allocation = memory_find(address);
     if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !allocation)
         return CUDA_ERROR_INVALID_VALUE;
+    if (allocation->chunk)
+        return CUDA_ERROR_NOT_SUPPORTED;
     allocation->sync_memops = *(const unsigned *)value != 0;
     return CUDA_SUCCESS;
 }

@@ -34,7 +34,10 @@ void sim_resume(void);
 /* The number of threads that are paused, or waiting for a blocked stream. */
 size_t sim_waiters(void);
 
-/* The number of unordered or out-of-bounds accesses since the last call. Each is also printed. */
+/*
+ * The number of accesses since the last call that were unordered, out of bounds, or not seen to
+ * finish before their chunk was unmapped. Each is also printed.
+ */
 size_t sim_violations(void);
 
 /* Calls so far of a function, named without its suffixes. Not those that only read thread-local

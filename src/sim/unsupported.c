@@ -9,14 +9,6 @@
         return CUDA_ERROR_NOT_SUPPORTED;                                                           \
     }
 
-UNSUPPORTED(cuMemAddressFree)
-UNSUPPORTED(cuMemAddressReserve)
-UNSUPPORTED(cuMemCreate)
-UNSUPPORTED(cuMemExportToShareableHandle)
-UNSUPPORTED(cuMemGetAllocationGranularity)
-UNSUPPORTED(cuMemGetAllocationPropertiesFromHandle)
-UNSUPPORTED(cuMemImportFromShareableHandle)
-UNSUPPORTED(cuMemMap)
 UNSUPPORTED(cuMemPoolDestroy)
 UNSUPPORTED(cuMemPoolExportPointer)
 UNSUPPORTED(cuMemPoolExportToShareableHandle)
@@ -24,7 +16,3 @@ UNSUPPORTED(cuMemPoolImportFromShareableHandle)
 UNSUPPORTED(cuMemPoolImportPointer)
 UNSUPPORTED(cuMemPoolSetAccess)
 UNSUPPORTED(cuMemRangeGetAttribute)
-UNSUPPORTED(cuMemRelease)
-UNSUPPORTED(cuMemRetainAllocationHandle)
-UNSUPPORTED(cuMemSetAccess)
-UNSUPPORTED(cuMemUnmap)

@@ -1,5 +1,5 @@
 /* The simulator's ordering checker objects to what is unordered, and to nothing else. */
-#include "support/device.h"
+#include "support/chunks.h"
 
 static CUstream a, b, c;
 static void *block;
@@ -97,6 +97,45 @@ TEST(an_access_outside_an_allocation_is_caught)
     assert_int_equal(sim_violations(), 1);
 }
 
+TEST(a_chunk_keeps_its_history_at_a_second_address)
+{
+    CUdeviceptr start = reserve_chunks(2);
+    CUmemGenericAllocationHandle same = 0;
+    char *first = map_chunk(start, create_chunk());
+    assert_ok(cuMemRetainAllocationHandle(&same, first));
+    char *second = map_chunk(start + CHUNK, same);
+    fill(first, KIB, 1, a);
+    fill(second + KIB, KIB, 2, b);
+    assert_int_equal(sim_violations(), 0);
+    fill(second, KIB, 3, c);
+    assert_int_equal(sim_violations(), 1);
+    assert_true(holds(first, KIB, 3));
+}
+
+TEST(unmapping_before_the_fence_has_completed_is_caught)
+{
+    CUdeviceptr start = reserve_chunks(2);
+    sim_stall(a);
+    fill(map_chunk(start, create_chunk()), KIB, 1, a);
+    fill(map_chunk(start + CHUNK, create_chunk()), KIB, 1, a);
+    assert_ok(cuMemUnmap(start, CHUNK));
+    assert_int_equal(sim_violations(), 1);
+    assert_ok(cuStreamSynchronize(a) || cuMemUnmap(start + CHUNK, CHUNK));
+    assert_int_equal(sim_violations(), 0);
+}
+
+TEST(an_access_to_an_unmapped_chunk_or_from_a_device_without_access_is_caught)
+{
+    CUdeviceptr start = reserve_chunks(2);
+    map_chunk(start, create_chunk());
+    assert_int_equal(cuMemsetD8Async(start, 0, CHUNK + 1, a), CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(sim_violations(), 1);
+    CUcontext other = create_context(1);
+    assert_int_equal(cuMemsetD8Async(start + KIB, 0, 1, create_stream()), CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(sim_violations(), 1);
+    assert_ok(cuCtxDestroy(other));
+}
+
 #define CHECKER_TEST(name) cmocka_unit_test_setup_teardown(name, setup, device_teardown)
 
 int main(void)
@@ -110,6 +149,9 @@ int main(void)
         CHECKER_TEST(the_legacy_stream_orders_blocking_streams_only),
         CHECKER_TEST(held_work_runs_late),
         CHECKER_TEST(an_access_outside_an_allocation_is_caught),
+        CHECKER_TEST(a_chunk_keeps_its_history_at_a_second_address),
+        CHECKER_TEST(unmapping_before_the_fence_has_completed_is_caught),
+        CHECKER_TEST(an_access_to_an_unmapped_chunk_or_from_a_device_without_access_is_caught),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,6 @@
 /* What the pool assumes of the driver. Passing on both drivers keeps the simulated one honest. */
 #include "driver/context.h"
-#include "support/device.h"
+#include "support/chunks.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -167,6 +167,52 @@ TEST(the_resolver_answers_with_the_exported_functions)
     assert_null(function);
 }
 
+/* ---- Virtual memory ---- */
+
+TEST(chunks_side_by_side_serve_as_one_and_go_only_whole)
+{
+    CUdeviceptr start = reserve_chunks(2);
+    char *bytes = map_chunk(start, create_chunk());
+    map_chunk(start + CHUNK, create_chunk());
+    fill(bytes + MIB, CHUNK, 7, CU_STREAM_PER_THREAD);
+    assert_true(holds(bytes + MIB, CHUNK, 7));
+    assert_int_equal(cuMemUnmap(start, CHUNK / 2), CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(cuMemAddressFree(start, 2 * CHUNK), CUDA_ERROR_INVALID_VALUE);
+    assert_ok(cuMemUnmap(start, 2 * CHUNK) || cuMemAddressFree(start, 2 * CHUNK));
+}
+
+TEST(mapping_and_unmapping_wait_for_no_kernel_and_ruin_no_capture)
+{
+    CUstream busy = create_stream();
+    CUstream capturing = create_stream();
+    CUgraph graph = NULL;
+    endless_kernel(busy);
+    assert_ok(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CUdeviceptr start = reserve_chunks(1);
+    map_chunk(start, create_chunk());
+    assert_ok(cuMemUnmap(start, CHUNK) || cuMemAddressFree(start, CHUNK));
+    assert_ok(cuStreamEndCapture(capturing, &graph) || cuGraphDestroy(graph));
+    assert_int_equal(cuStreamQuery(busy), CUDA_ERROR_NOT_READY);
+    end_endless_kernels();
+}
+
+TEST(a_chunk_has_no_context_and_outlives_one)
+{
+    CUcontext doomed = create_context(0);
+    CUcontext owner = doomed;
+    CUipcMemHandle handle;
+    CUdeviceptr start = reserve_chunks(1);
+    char *bytes = map_chunk(start, create_chunk());
+    fill(bytes, CHUNK, 7, CU_STREAM_PER_THREAD);
+    assert_ok(cuCtxSynchronize() || cuCtxDestroy(doomed));
+    assert_true(holds(bytes, CHUNK, 7));
+    assert_ok(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, start));
+    assert_null(owner);
+    assert_int_equal(cuIpcGetMemHandle(&handle, start), CUDA_ERROR_INVALID_VALUE);
+    assert_int_equal(cuMemFree(start), CUDA_ERROR_INVALID_VALUE);
+    assert_ok(cuMemUnmap(start, CHUNK) || cuMemAddressFree(start, CHUNK));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -179,6 +225,9 @@ int main(void)
         DEVICE_TEST(a_pointer_tells_its_context_until_that_is_destroyed),
         DEVICE_TEST(a_thread_with_no_context_is_told_so),
         DEVICE_TEST(the_resolver_answers_with_the_exported_functions),
+        DEVICE_TEST(chunks_side_by_side_serve_as_one_and_go_only_whole),
+        DEVICE_TEST(mapping_and_unmapping_wait_for_no_kernel_and_ruin_no_capture),
+        DEVICE_TEST(a_chunk_has_no_context_and_outlives_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
