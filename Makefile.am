@@ -34,16 +34,19 @@ libcore_la_SOURCES = \
 	src/base/suggest.h src/base/version.c \
 	src/range/cache.c src/range/cache.h src/range/heap.c src/range/heap.h src/range/map.c \
 	src/range/map.h src/range/range.h src/range/row.c src/range/row.h src/range/stock.c \
-	src/range/stock.h \
+	src/range/stock.h src/range/tier.c src/range/tier.h \
 	src/driver/context.c src/driver/context.h src/driver/dlsym.h src/driver/driver.c \
 	src/driver/driver.h src/driver/graph.c src/driver/graph.h \
 	src/trace/file.c src/trace/file.h src/trace/format.h src/trace/operation.h \
 	src/trace/step.c src/trace/step.h src/trace/trace.c src/trace/trace.h src/trace/writer.c \
 	src/trace/writer.h \
+	src/store/backing.c src/store/backing.h src/store/paged.c src/store/paged.h \
 	src/store/plain.c src/store/plain.h \
 	src/pool/pool.h src/pool/private.h \
 	src/pool/ledger/allowance.c src/pool/ledger/allowance.h \
-	src/pool/ledger/cut.c src/pool/ledger/cut.h \
+	src/pool/ledger/ceiling.c src/pool/ledger/ceiling.h \
+	src/pool/ledger/cut.c src/pool/ledger/cut.h src/pool/ledger/pages.c src/pool/ledger/pages.h \
+	src/pool/ledger/quiet.c src/pool/ledger/quiet.h src/pool/ledger/site.c src/pool/ledger/site.h \
 	src/pool/ledger/ancestry.c src/pool/ledger/ancestry.h src/pool/ledger/announcement.c \
 	src/pool/ledger/announcement.h src/pool/ledger/arena.c src/pool/ledger/arena.h \
 	src/pool/ledger/audit.c src/pool/ledger/audit.h src/pool/ledger/batch.c \
@@ -63,11 +66,12 @@ libcore_la_SOURCES = \
 	src/pool/context/open.c src/pool/context/open.h src/pool/context/scrap.c \
 	src/pool/context/scrap.h src/pool/context/wait.c src/pool/context/wait.h \
 	src/pool/context/witness.c src/pool/context/witness.h src/pool/context/lull.c \
+	src/pool/context/retire.c src/pool/context/retire.h \
 	src/pool/order/defer.c src/pool/order/defer.h src/pool/order/fence.c \
 	src/pool/order/fence.h src/pool/order/loan.c src/pool/order/loan.h src/pool/order/thread.c \
 	src/pool/order/thread.h src/pool/order/watch.c src/pool/order/watch.h \
 	src/pool/growth/grow.c src/pool/growth/grow.h src/pool/growth/idle.c \
-	src/pool/growth/idle.h src/pool/growth/mark.c \
+	src/pool/growth/idle.h src/pool/growth/mark.c src/pool/growth/commit.c src/pool/growth/commit.h \
 	src/pool/growth/reclaim.c src/pool/growth/reclaim.h src/pool/growth/refill.c \
 	src/pool/growth/refill.h src/pool/growth/shortage.c src/pool/growth/shortage.h \
 	src/pool/growth/shrink.c src/pool/growth/shrink.h \
@@ -75,7 +79,8 @@ libcore_la_SOURCES = \
 	src/pool/api/bind.c src/pool/api/bind.h src/pool/api/capture.c src/pool/api/graph.c \
 	src/pool/api/graph.h src/pool/api/ptsz.h src/pool/api/recipient.c src/pool/api/stats.c \
 	src/pool/api/summary.c src/pool/api/trim.c src/pool/api/use.c \
-	src/ipc/export.c src/ipc/import.c src/ipc/ipc.h \
+	src/ipc/export.c src/ipc/import.c src/ipc/ipc.h src/ipc/chunks.h src/ipc/fetch.c \
+	src/ipc/serve.c src/ipc/socket.c \
 	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
 	src/host/state.h src/host/pending.c src/host/pending.h
 libcore_la_LIBADD = libfast.la $(JEMALLOC_LIBS)

@@ -1,9 +1,10 @@
 /*
  * Sharing blocks between processes. Include <streampool/streampool.h> instead of this file.
  *
- * Both processes must be of the same user and see each other in /proc. The importer maps the whole
- * slab, so it can reach the exporter's other blocks. As with CUDA's own IPC, nothing here orders
- * work, and a block must not be freed while another process uses it.
+ * Both processes must be of the same user, in the same container. The importer maps the block's
+ * slab or its chunks, so it can reach the block's neighbours. A thread of the exporter's hands out
+ * chunks, so that process must be running, and not stopped, during an import. As with CUDA's own
+ * IPC, nothing here orders work, and a block must not be freed while another process uses it.
  */
 #ifndef STREAMPOOL_IPC_H
 #define STREAMPOOL_IPC_H

@@ -35,15 +35,16 @@ typedef struct streampool_stats {
     uint64_t arenas;
 
     /* Driver calls. */
-    uint64_t slabs_taken;    /* cuMemAlloc: one for each allocation that the pool could not serve */
-    uint64_t slabs_returned; /* cuMemFree */
+    uint64_t slabs_taken;     /* how often the pool grew, by a slab or by some pages */
+    uint64_t slabs_returned;  /* how often it gave back a slab, or some pages */
     uint64_t fences_recorded; /* cuEventRecord and cuCtxRecordEvent */
     uint64_t fence_queries;   /* cuEventQuery */
     uint64_t fence_waits;     /* cuStreamWaitEvent */
     uint64_t context_syncs;   /* waits on the host for the whole context */
 
-    uint64_t
-        exported_bytes; /* of the reserved: slabs that UCX may have mapped in other processes */
+    /* Of the reserved bytes. */
+    uint64_t exported_bytes; /* in slabs that UCX may have mapped in other processes */
+    uint64_t paged_bytes;    /* on pages; the others are in plain slabs */
 } streampool_stats_t;
 
 typedef enum streampool_arena_kind {

@@ -9,6 +9,7 @@
 typedef enum sp_option_id {
     SP_OPTION_INITIAL_SIZE,
     SP_OPTION_MAX_SIZE,
+    SP_OPTION_BACKING,
     SP_OPTION_SLAB_SIZE,
     SP_OPTION_ARENA_SIZE,
     SP_OPTION_PINNED_MAX_SIZE,
@@ -29,6 +30,13 @@ typedef enum sp_option_id {
     SP_OPTION_DRIVER,
     SP_OPTION_COUNT
 } sp_option_id_t;
+
+/* In the order of the backing option's choices. */
+typedef enum sp_backing_mode {
+    SP_BACKING_AUTO,
+    SP_BACKING_PAGES,
+    SP_BACKING_PLAIN
+} sp_backing_mode_t;
 
 /* In the order of the captures option's choices. */
 typedef enum sp_captures_mode {

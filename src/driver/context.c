@@ -28,6 +28,18 @@ streampool_status_t sp_context_identify(CUcontext handle, sp_context_t *context)
     return sp_driver_status(sp_cuda.context_id(handle, &context->id), "cuCtxGetId");
 }
 
+CUcontext sp_context_running_primary(CUdevice device)
+{
+    CUcontext context = NULL;
+    unsigned flags = 0;
+    int active = 0;
+    if (sp_cuda.primary_state(device, &flags, &active) || !active ||
+        sp_cuda.primary_retain(&context, device))
+        return NULL;
+    sp_cuda.primary_release(device);
+    return context;
+}
+
 /* `stale` is the thread's context if that was destroyed, or NULL if it has none. */
 static streampool_status_t adopt_primary(CUcontext stale, sp_context_t *context)
 {

@@ -18,6 +18,9 @@ SP_PRIVATE_API streampool_status_t sp_context_current(sp_context_t *context);
 
 SP_PRIVATE_API streampool_status_t sp_context_identify(CUcontext handle, sp_context_t *context);
 
+/* The device's primary context if that is running, else NULL. Waits for a reset that has begun. */
+SP_PRIVATE_API CUcontext sp_context_running_primary(CUdevice device);
+
 SP_INLINE bool sp_stream_is_explicit(CUstream stream)
 {
     return stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD;

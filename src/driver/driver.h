@@ -55,6 +55,24 @@
     X(alloc, cuMemAlloc_v2, CUdeviceptr *, size_t)                                                 \
     X(free, cuMemFree_v2, CUdeviceptr)                                                             \
     X(memory_info, cuMemGetInfo_v2, size_t *, size_t *)                                            \
+    X(can_access_peer, cuDeviceCanAccessPeer, int *, CUdevice, CUdevice)                           \
+    X(granularity, cuMemGetAllocationGranularity, size_t *, const CUmemAllocationProp *,           \
+      CUmemAllocationGranularity_flags)                                                            \
+    X(address_reserve, cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr,            \
+      unsigned long long)                                                                          \
+    X(address_free, cuMemAddressFree, CUdeviceptr, size_t)                                         \
+    X(chunk_create, cuMemCreate, CUmemGenericAllocationHandle *, size_t,                           \
+      const CUmemAllocationProp *, unsigned long long)                                             \
+    X(chunk_retain, cuMemRetainAllocationHandle, CUmemGenericAllocationHandle *, void *)           \
+    X(chunk_release, cuMemRelease, CUmemGenericAllocationHandle)                                   \
+    X(chunk_export, cuMemExportToShareableHandle, void *, CUmemGenericAllocationHandle,            \
+      CUmemAllocationHandleType, unsigned long long)                                               \
+    X(chunk_import, cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *, void *,        \
+      CUmemAllocationHandleType)                                                                   \
+    X(map, cuMemMap, CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle,                    \
+      unsigned long long)                                                                          \
+    X(unmap, cuMemUnmap, CUdeviceptr, size_t)                                                      \
+    X(set_access, cuMemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)            \
     X(host_alloc, cuMemHostAlloc, void **, size_t, unsigned)                                       \
     X(host_free, cuMemFreeHost, void *)                                                            \
     X(pointer_attribute, cuPointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr)          \

@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/lock.h"
-#include "ipc/ipc.h"
+#include "ipc/chunks.h"
 
 #include <errno.h>
 #include <search.h>
@@ -75,32 +75,36 @@ static streampool_status_t find_or_add_entry(const sp_slab_name_t *slab, uint32_
     return tsearch(place, &catalogue.by_slab, compare_slabs) ? status : SP_FAIL_HOST_MEMORY();
 }
 
+/* Fills in the token's way to the slab's entry. */
+static streampool_status_t enter_slab(const sp_slab_name_t *slab, sp_ipc_token_t *token)
+{
+    sp_lock(&catalogue.lock, SP_RANK_IPC);
+    streampool_status_t status = open_catalogue();
+    if (!status)
+        status = find_or_add_entry(slab, &token->serial);
+    token->file = catalogue.file;
+    token->secret = catalogue.secret;
+    token->offset -= slab->memory.start;
+    sp_unlock(&catalogue.lock, SP_RANK_IPC);
+    return status;
+}
+
 streampool_status_t streampool_ipc_export(streampool_ipc_handle_t *handle, const void *ptr)
 {
     sp_extent_t block;
-    streampool_status_t status = handle ? sp_block_describe(ptr, &block) : SP_FAIL_NULL("handle");
-    if (status)
-        return status;
     sp_slab_name_t slab;
-    if ((status = sp_block_find_slab(ptr, &slab)))
+    streampool_status_t status = handle ? sp_block_describe(ptr, &block) : SP_FAIL_NULL("handle");
+    if (status || (status = sp_block_find_slab(ptr, &slab)))
         return status;
-
-    uint32_t serial = 0;
-    sp_lock(&catalogue.lock, SP_RANK_IPC);
-    if (!(status = open_catalogue()) && !(status = find_or_add_entry(&slab, &serial))) {
-        sp_ipc_token_t token = {.version = SP_IPC_VERSION,
-                                .pid = getpid(),
-                                .file = catalogue.file,
-                                .serial = serial,
-                                .secret = catalogue.secret,
-                                .offset = block.start - slab.memory.start,
-                                .size = block.size,
-                                .inner_offset = (uintptr_t)ptr - block.start,
-                                .block_id = block.id};
-        memcpy(token.magic, SP_IPC_MAGIC, sizeof token.magic);
+    sp_ipc_token_t token = {.version = SP_IPC_VERSION,
+                            .pid = getpid(),
+                            .offset = block.start,
+                            .size = block.size,
+                            .inner_offset = (uintptr_t)ptr - block.start,
+                            .block_id = block.id};
+    memcpy(token.magic, SP_IPC_MAGIC, sizeof token.magic);
+    if (!(status = slab.is_chunk ? sp_ipc_serve(&token) : enter_slab(&slab, &token)))
         memcpy(handle, &token, sizeof token);
-    }
-    sp_unlock(&catalogue.lock, SP_RANK_IPC);
     return status;
 }
 

@@ -3,7 +3,8 @@
 #include "base/list.h"
 #include "base/lock.h"
 #include "base/meta.h"
-#include "ipc/ipc.h"
+#include "ipc/chunks.h"
+#include "store/paged.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +17,10 @@ typedef struct import {
     sp_list_t link;
     sp_extent_t block;
     uint64_t address; /* that the caller was given */
+    /* Pages outlive their context, so then this is a witness of that: see pool/context/witness.h.
+     */
     sp_plain_t slab;
+    sp_run_t pages; /* or zeros */
     uint64_t token_block_id;
 } import_t;
 
@@ -53,14 +57,12 @@ static const char *read_entry(const sp_ipc_token_t *token, sp_ipc_entry_t *entry
     close(file);
     if (!whole || entry->secret != token->secret || entry->serial != token->serial)
         return "it does not know this handle";
-    bool inside = token->offset < entry->slab_size &&
-                  token->size <= entry->slab_size - token->offset &&
-                  token->inner_offset < token->size;
+    bool inside =
+        token->offset < entry->slab_size && token->size <= entry->slab_size - token->offset;
     return inside ? NULL : "the handle is damaged";
 }
 
-static streampool_status_t read_token(const void *handle, sp_ipc_token_t *token,
-                                      sp_ipc_entry_t *entry)
+static streampool_status_t read_token(const void *handle, sp_ipc_token_t *token)
 {
     memcpy(token, handle, sizeof *token);
     if (!sp_ipc_is_token(handle))
@@ -68,11 +70,84 @@ static streampool_status_t read_token(const void *handle, sp_ipc_token_t *token,
     if (token->version != SP_IPC_VERSION)
         return SP_FAIL(STREAMPOOL_ERROR_IPC, "the handle is of version %u, and we know only %d",
                        token->version, SP_IPC_VERSION);
-    const char *cause = read_entry(token, entry);
+    if (token->inner_offset >= token->size)
+        return SP_FAIL(STREAMPOOL_ERROR_IPC, "the handle is damaged");
+    return STREAMPOOL_SUCCESS;
+}
+
+static streampool_status_t open_slab(import_t *import, const sp_ipc_token_t *token, unsigned flags)
+{
+    sp_ipc_entry_t entry;
+    const char *cause = read_entry(token, &entry);
     if (cause)
         return SP_FAIL(STREAMPOOL_ERROR_IPC, "cannot import from process %d: %s", token->pid,
                        cause);
-    return STREAMPOOL_SUCCESS;
+    streampool_status_t status = sp_plain_import(entry.handle, flags, &import->slab);
+    import->block.start = import->slab.start + token->offset;
+    return status;
+}
+
+static void unmap_pages(const import_t *import)
+{
+    sp_paged_give_up(import->pages.start, import->pages.size, import->pages.size);
+}
+
+static streampool_status_t open_pages(import_t *import, const sp_ipc_token_t *token)
+{
+    sp_scope_t scope = sp_context_relax();
+    streampool_status_t status = sp_ipc_fetch(token, &import->pages, &import->block.start);
+    if (!status && (status = sp_plain_take_witness(&import->slab)))
+        unmap_pages(import);
+    sp_context_leave(scope);
+    return status == STREAMPOOL_ERROR_OUT_OF_MEMORY
+               ? sp_driver_status(CUDA_ERROR_OUT_OF_MEMORY, "cuMemAlloc")
+               : status;
+}
+
+/* Freeing the witness waits for the work that may still use the pages. */
+static streampool_status_t close_memory(const import_t *import)
+{
+    if (!import->pages.size)
+        return sp_plain_close(&import->slab);
+    sp_scope_t scope = sp_context_relax();
+    CUresult result = sp_plain_return_scrap(import->slab.start);
+    sp_context_leave(scope);
+    if (!result)
+        unmap_pages(import);
+    return sp_driver_status(result, "cuMemFree");
+}
+
+static void drop(import_t *import)
+{
+    sp_list_remove(&import->link);
+    import_count--;
+}
+
+static bool went_with_its_context(const import_t *import)
+{
+    bool gone = false;
+    sp_buffer_ask(import->slab.start, import->slab.buffer_id, &gone);
+    return gone;
+}
+
+/* With the lock held. Returns whether the import was dropped. */
+static bool drop_if_gone(import_t *import)
+{
+    if (!went_with_its_context(import))
+        return false;
+    drop(import);
+    unmap_pages(import);
+    sp_meta_free(import);
+    return true;
+}
+
+/* A chore of the idle thread, or an exporter's chunks would stay with a program that was reset. */
+static void drop_all_that_are_gone(void)
+{
+    sp_lock(&lock, SP_RANK_IPC);
+    SP_LIST_EACH (link, &imports)
+        drop_if_gone(import_at(link));
+    sp_unlock(&lock, SP_RANK_IPC);
 }
 
 /* A block that is imported twice has one id. */
@@ -94,19 +169,21 @@ static void remember(import_t *import)
 streampool_status_t sp_ipc_import(void **ptr, const void *handle, unsigned flags)
 {
     sp_ipc_token_t token;
-    sp_ipc_entry_t entry;
-    streampool_status_t status = read_token(handle, &token, &entry);
+    streampool_status_t status = read_token(handle, &token);
     if (status)
         return status;
     import_t *import = sp_meta_alloc(sizeof *import);
     if (!import)
         return SP_FAIL_HOST_MEMORY();
-    if ((status = sp_plain_import(entry.handle, flags, &import->slab))) {
+    bool on_pages = token.file == SP_IPC_ON_PAGES;
+    if ((status = on_pages ? open_pages(import, &token) : open_slab(import, &token, flags))) {
         sp_meta_free(import);
         return status;
     }
+    if (on_pages)
+        sp_idle_start(drop_all_that_are_gone);
     import->token_block_id = token.block_id;
-    import->block = (sp_extent_t){.start = import->slab.start + token.offset, .size = token.size};
+    import->block.size = token.size;
     import->address = import->block.start + token.inner_offset;
     *ptr = sp_as_pointer(import->address);
     remember(import);
@@ -122,19 +199,6 @@ streampool_status_t streampool_ipc_import(void **ptr, const streampool_ipc_handl
     return status ? status : sp_ipc_import(ptr, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 }
 
-static void drop(import_t *import)
-{
-    sp_list_remove(&import->link);
-    import_count--;
-}
-
-static bool went_with_its_context(const import_t *import)
-{
-    bool gone = false;
-    sp_buffer_ask(import->slab.start, import->slab.buffer_id, &gone);
-    return gone;
-}
-
 /* With the lock held. Imports that went with their context are dropped on the way. */
 static import_t *find(uint64_t address, bool exactly)
 {
@@ -143,10 +207,8 @@ static import_t *find(uint64_t address, bool exactly)
         if (exactly ? address != import->address
                     : address - import->block.start >= import->block.size)
             continue;
-        if (!went_with_its_context(import))
+        if (!drop_if_gone(import))
             return import;
-        drop(import);
-        sp_meta_free(import);
     }
     return NULL;
 }
@@ -161,7 +223,7 @@ streampool_status_t streampool_ipc_close(void *ptr)
     if (!import)
         return SP_FAIL(STREAMPOOL_ERROR_FOREIGN_POINTER, "%p was not imported", ptr);
 
-    streampool_status_t status = sp_plain_close(&import->slab);
+    streampool_status_t status = close_memory(import);
     if (status)
         remember(import);
     else

@@ -4,6 +4,9 @@
  * The driver's handle names a whole slab and fills all 64 bytes, so ours is a token that says where
  * to find it: in a catalogue that the exporter keeps in an anonymous memory file, which importers
  * open through /proc. Only the same user may do that, and the file goes with its process.
+ *
+ * A block on pages has no such handle. Its token names a socket of the exporter's, which hands out
+ * the block's chunks: see chunks.h.
  */
 #ifndef SP_IPC_IPC_H
 #define SP_IPC_IPC_H
@@ -14,7 +17,8 @@
 #define SP_IPC_FILE "streampool-ipc"
 
 enum {
-    SP_IPC_VERSION = 2,
+    SP_IPC_VERSION = 3,
+    SP_IPC_ON_PAGES = -1, /* as a token's file */
     SP_IPC_ENTRIES = 1 << 16
 };
 
@@ -24,9 +28,10 @@ typedef struct sp_ipc_token {
     uint32_t version;
     int32_t pid;
     int32_t file;
-    uint32_t serial; /* of the slab's entry, which is at this position modulo SP_IPC_ENTRIES */
-    uint64_t secret; /* of the catalogue, since a process id can be reused */
-    uint64_t offset; /* of the block in the slab */
+    /* Of the slab's entry, which is at this position modulo SP_IPC_ENTRIES; or of the socket. */
+    uint32_t serial;
+    uint64_t secret; /* of the catalogue or the socket, since a process id can be reused */
+    uint64_t offset; /* of the block in the slab; or on pages, the block's address */
     uint64_t size;
     uint64_t inner_offset; /* of the exported byte in the block */
     uint64_t block_id;     /* so that no two blocks have the same token */

@@ -14,6 +14,8 @@
 #include "pool/context/door.h"
 #include "pool/context/scrap.h"
 #include "pool/context/wait.h"
+#include "pool/context/witness.h"
+#include "pool/growth/commit.h"
 #include "pool/growth/grow.h"
 #include "pool/growth/idle.h"
 #include "pool/growth/surplus.h"
@@ -21,7 +23,9 @@
 #include "pool/ledger/announcement.h"
 #include "pool/ledger/arena.h"
 #include "pool/ledger/capture.h"
+#include "pool/ledger/ceiling.h"
 #include "pool/ledger/deferred.h"
+#include "pool/ledger/pages.h"
 #include "pool/ledger/reserve.h"
 #include "pool/ledger/slab.h"
 #include "pool/ledger/totals.h"
@@ -44,7 +48,9 @@ struct sp_pool {
     sp_door_t door;
     sp_totals_t totals;
     sp_allowance_t allowance;
+    sp_ceiling_t ceiling;
     sp_growth_t growth;
+    sp_commits_t commits;
     sp_surplus_t surplus;
     sp_budgets_t budgets;
     sp_batches_t batches;
@@ -53,11 +59,13 @@ struct sp_pool {
     sp_announcements_t announcements;
     sp_loans_t loans;
     sp_scraps_t scraps;
+    sp_witness_t witness;
     sp_idle_t idle;
     sp_arenas_t arenas;
     sp_origin_t any_stream; /* of the blocks that any stream may use at once */
     sp_reserve_t reserve;
     sp_slabs_t slabs;
+    sp_pages_t pages;
 };
 
 static inline void sp_pool_lock(sp_pool_t *pool)

@@ -16,6 +16,16 @@ typedef struct sp_pool sp_pool_t;
 typedef struct sp_origin sp_origin_t;
 typedef struct sp_use sp_use_t;
 
+/* Some addresses, side by side. */
+typedef struct sp_run {
+    uint64_t start, size;
+} sp_run_t;
+
+static inline uint64_t sp_run_end(sp_run_t run)
+{
+    return run.start + run.size;
+}
+
 /* ---- Arguments ---- */
 
 /* Whether there is a block to allocate. If not, answer with sp_size_refuse(). */
@@ -40,14 +50,14 @@ SP_INLINE CUstream sp_or_per_thread(CUstream stream)
 /* ---- Pools and their contexts ---- */
 
 /* The pool of the calling thread's context, made now if need be. A pool is never freed. */
-streampool_status_t sp_pool_current(sp_pool_t **pool);
+SP_PRIVATE_API streampool_status_t sp_pool_current(sp_pool_t **pool);
 
 /* The same for the context of a stream. */
 streampool_status_t sp_pool_of_stream(CUstream stream, sp_pool_t **pool);
 
 SP_PRIVATE_API const sp_context_t *sp_pool_context(const sp_pool_t *pool);
 
-/* Forgets the slabs, blocks and events of a pool whose context is gone, without freeing them. */
+/* For a pool whose context is gone: forgets its slabs, blocks and events, and unmaps its pages. */
 void sp_pool_retire(sp_pool_t *pool);
 bool sp_pool_is_retired(const sp_pool_t *pool);
 
@@ -66,8 +76,8 @@ typedef struct sp_entrance {
 /*
  * Makes the pool's context current until sp_pool_leave(), which must follow even a failure. The
  * preload holds the context's destruction back meanwhile. If the context is gone already, this
- * retires the pool and fails. Without the preload, a pool with no slab cannot tell, so enter such a
- * pool only if the program has named its context or one of its streams.
+ * retires the pool and fails. Without the preload, a pool with no memory cannot tell, so enter such
+ * a pool only if the program has named its context or one of its streams.
  */
 streampool_status_t sp_pool_enter(sp_pool_t *pool, sp_entrance_t *entrance);
 void sp_pool_leave(sp_entrance_t entrance);
@@ -161,13 +171,14 @@ uint64_t sp_block_new_id(void);
 /* Describes the live block that contains `ptr`. */
 SP_PRIVATE_API streampool_status_t sp_block_describe(const void *ptr, sp_extent_t *extent);
 
-/* Says which slab is meant, and is safe to keep after the slab has gone. */
+/* Says which slab or chunk is meant, and is safe to keep after that has gone. */
 typedef struct sp_slab_name {
     sp_pool_t *pool;
     sp_plain_t memory;
+    bool is_chunk;
 } sp_slab_name_t;
 
-/* Names the slab of the live block that contains `ptr`. */
+/* Names the slab or the chunk that has `ptr`, which is in a live block. */
 streampool_status_t sp_block_find_slab(const void *ptr, sp_slab_name_t *slab);
 
 /*
@@ -257,7 +268,19 @@ SP_PRIVATE_API bool sp_reclaim_is_hopeless(uint64_t size);
 /* The most that one allocation in the current context could get, if the driver has this free. */
 SP_PRIVATE_API uint64_t sp_reclaim_obtainable(uint64_t driver_free);
 
-/* Starts the thread that returns idle memory, once. That thread calls `then` after each round. */
-SP_PRIVATE_API void sp_idle_start(void (*then)(void));
+/*
+ * Starts the thread that returns idle memory, once. That thread also does the chore after each
+ * round, unless it is NULL. There is room for two different chores.
+ */
+SP_PRIVATE_API void sp_idle_start(void (*chore)(void));
+
+/* ---- For reports ---- */
+
+/* Calls `take` for each slab of the pool, and for each run of neighbouring chunks. */
+SP_PRIVATE_API void sp_pool_list_memory(sp_pool_t *pool, void (*take)(void *, sp_run_t),
+                                        void *data);
+
+/* The reserved bytes of the statistics, with no look at any arena. */
+SP_PRIVATE_API uint64_t sp_pool_reserved_bytes(sp_pool_t *pool);
 
 #endif

@@ -87,24 +87,10 @@ ENDS_CONTEXT(HOOK(cuCtxDestroy), REAL(cuCtxDestroy), false)
 ENDS_CONTEXT(HOOK(cuCtxDestroy_v2), REAL(cuCtxDestroy_v2), false)
 ENDS_CONTEXT(HOOK(cuCtxDetach), REAL(cuCtxDetach), true)
 
-/* The device's primary context if it is running, else NULL. */
-static CUcontext running_primary(CUdevice device)
-{
-    const sp_driver_t *driver = sp_real.driver;
-    CUcontext context = NULL;
-    unsigned flags = 0;
-    int active = 0;
-    if (driver->primary_state(device, &flags, &active) || !active ||
-        driver->primary_retain(&context, device))
-        return NULL;
-    driver->primary_release(device);
-    return context;
-}
-
 /* Only the last release stops the context. Its handle stays safe to ask about. */
 static CUresult stop_primary(CUresult (*real)(CUdevice), CUdevice device)
 {
-    CUcontext context = running_primary(device);
+    CUcontext context = sp_context_running_primary(device);
     unsigned long long id = id_of(context);
     sp_pool_t *pool = sp_pool_begin_destroy(id);
     CUresult result = real(device);

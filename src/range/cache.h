@@ -1,7 +1,7 @@
 /*
- * A heap that puts off merging small ranges. A freed one waits on the shelf of its size class,
- * where the next request of that class finds it for the price of a pop. Shelves are merged before
- * a request is refused.
+ * A heap for each tier, which puts off merging small ranges. A freed one waits on the shelf of its
+ * size class, where the next request of that class finds it for the price of a pop. Shelves are
+ * merged before a request is refused.
  *
  * The caller provides the lock. Zeroed memory is an empty cache.
  */
@@ -9,6 +9,7 @@
 #define SP_RANGE_CACHE_H
 
 #include "range/heap.h"
+#include "range/tier.h"
 
 /* Sizes up to SP_CACHE_SMALL round up to one of 4 classes for each doubling. */
 #define SP_CACHE_SMALL SP_MIB
@@ -18,9 +19,9 @@ enum {
 };
 
 typedef struct sp_cache {
-    uint64_t bytes; /* on the shelves and in the heap */
+    uint64_t bytes; /* on the shelves and in the heaps */
     sp_range_t *shelves[SP_CACHE_CLASSES];
-    sp_heap_t heap;
+    sp_heap_t heaps[SP_TIERS];
 } sp_cache_t;
 
 /* Classes around `size` are 2^shift grains apart. */
@@ -57,7 +58,7 @@ SP_INLINE sp_range_t *sp_cache_unshelve(sp_cache_t *cache, uint64_t size)
 SP_INLINE void sp_cache_insert(sp_cache_t *cache, sp_range_t *range)
 {
     cache->bytes += sp_range_size(range);
-    sp_heap_insert(&cache->heap, range);
+    sp_heap_insert(&cache->heaps[sp_tier_of(range)], range);
 }
 
 /* Adds a range that some cache gave out. */
@@ -72,13 +73,19 @@ SP_INLINE void sp_cache_put(sp_cache_t *cache, sp_range_t *range)
     sp_range_push(&cache->shelves[sp_cache_class(size)], range);
 }
 
-/* A free range with at least `size` bytes, merging shelves as needed, or NULL. */
-sp_range_t *sp_cache_find(sp_cache_t *cache, uint64_t size);
+/* A free range of `span` bytes where a block of `size` may lie, merging shelves as needed; or NULL.
+ */
+sp_range_t *sp_cache_find_for(sp_cache_t *cache, uint64_t size, uint64_t span);
+
+SP_INLINE sp_range_t *sp_cache_find(sp_cache_t *cache, uint64_t size)
+{
+    return sp_cache_find_for(cache, size, size);
+}
 
 /* Cuts a rounded size from a range just found, and maps it. NULL if host memory ran out. */
 sp_range_t *sp_cache_carve(sp_cache_t *cache, sp_range_t *found, uint64_t size, uint64_t alignment);
 
-/* Empties the shelves into the heap. */
+/* Empties the shelves into the fine heap. */
 void sp_cache_merge(sp_cache_t *cache);
 
 /* What stays in a cache when the rest is evicted. Zeroed memory keeps nothing. */

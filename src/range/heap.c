@@ -167,17 +167,21 @@ sp_range_t *sp_heap_carve(sp_heap_t *heap, sp_range_t *range, uint64_t size)
     return range;
 }
 
-sp_range_t *sp_heap_carve_aligned(sp_heap_t *heap, sp_range_t *range, uint64_t size,
-                                  uint64_t alignment)
+sp_range_t *sp_heap_carve_after(sp_heap_t *heap, sp_range_t *range, uint64_t gap, uint64_t size)
 {
-    uint64_t gap = sp_range_gap(range, alignment);
     if (!gap)
         return sp_heap_carve(heap, range, size);
     if (!sp_heap_carve(heap, range, gap))
         return NULL;
-    sp_range_t *aligned = sp_heap_carve(heap, sp_range_right(range), size);
+    sp_range_t *carved = sp_heap_carve(heap, sp_range_right(range), size);
     sp_heap_insert(heap, range);
-    return aligned;
+    return carved;
+}
+
+sp_range_t *sp_heap_carve_aligned(sp_heap_t *heap, sp_range_t *range, uint64_t size,
+                                  uint64_t alignment)
+{
+    return sp_heap_carve_after(heap, range, sp_range_gap(range, alignment), size);
 }
 
 static const char *check_range(const sp_heap_t *heap, const sp_range_t *range, unsigned bin)

@@ -54,7 +54,10 @@ sp_range_t *sp_heap_next(const sp_heap_t *heap, const sp_range_t *range);
 /* Takes out the first `size` bytes of a free range. NULL if host memory ran out. */
 sp_range_t *sp_heap_carve(sp_heap_t *heap, sp_range_t *range, uint64_t size);
 
-/* The same, from the range's first address that is a multiple of `alignment`. */
+/* The same from `gap` bytes into the range. */
+sp_range_t *sp_heap_carve_after(sp_heap_t *heap, sp_range_t *range, uint64_t gap, uint64_t size);
+
+/* The same from the range's first address that is a multiple of `alignment`. */
 sp_range_t *sp_heap_carve_aligned(sp_heap_t *heap, sp_range_t *range, uint64_t size,
                                   uint64_t alignment);
 

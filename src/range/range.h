@@ -1,5 +1,6 @@
 /*
- * A range is a run of addresses. The ranges cut from one slab form a chain, in address order.
+ * A range is a run of addresses. The ranges cut from one slab or space form a chain, in address
+ * order.
  *
  * Each range has one owner at a time: a heap while it is free there, else whoever took it out.
  * Neighbours may have different owners, and no lock covers a chain. That is safe because:

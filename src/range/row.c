@@ -47,14 +47,15 @@ static void try_fits(search_t *search, const sp_heap_t *heap, size_t tries)
         try_row(search, range);
 }
 
-sp_row_t sp_row_find(sp_cache_t *cache, sp_heap_t *other, uint64_t size, uint64_t alignment,
-                     uint64_t smallest)
+sp_row_t sp_row_find(sp_cache_t *cache, sp_tier_t tier, sp_heap_t *other, uint64_t size,
+                     uint64_t alignment, uint64_t smallest)
 {
-    search_t search = {&cache->heap, other, size, alignment, smallest, .best.size = UINT64_MAX};
+    const sp_heap_t *heap = &cache->heaps[tier];
+    search_t search = {heap, other, size, alignment, smallest, .best.size = UINT64_MAX};
     if (cache->bytes) {
         sp_cache_merge(cache);
-        try_rows(&search, &cache->heap, sp_heap_from(&cache->heap, smallest), SIZE_MAX);
-        try_fits(&search, &cache->heap, 1);
+        try_rows(&search, heap, sp_heap_from(heap, smallest), SIZE_MAX);
+        try_fits(&search, heap, 1);
     }
     try_fits(&search, other, OTHER_TRIES);
     return search.best;

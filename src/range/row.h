@@ -1,6 +1,6 @@
 /*
- * The best fit across a cache and a second heap. Free neighbours merge only within one heap, so
- * here a row of them that lies in both counts as one range. The caller has locked both.
+ * The best fit across one tier of a cache and a second heap. Free neighbours merge only within one
+ * heap, so here a row of them that lies in both counts as one range. The caller has locked both.
  */
 #ifndef SP_RANGE_ROW_H
 #define SP_RANGE_ROW_H
@@ -17,8 +17,8 @@ typedef struct sp_row {
  * for each cached range of `smallest` bytes or more, a power of two or 0, and can miss a row that
  * has none of those.
  */
-sp_row_t sp_row_find(sp_cache_t *cache, sp_heap_t *other, uint64_t size, uint64_t alignment,
-                     uint64_t smallest);
+sp_row_t sp_row_find(sp_cache_t *cache, sp_tier_t tier, sp_heap_t *other, uint64_t size,
+                     uint64_t alignment, uint64_t smallest);
 
 /* The same search where there is no cache: one of the shortest ranges that is long enough. */
 sp_range_t *sp_row_find_in_heap(sp_heap_t *heap, uint64_t size, uint64_t alignment);

@@ -5,13 +5,12 @@
 #include "base/size.h"
 #include "trace/step.h"
 
-streampool_status_t sp_plain_take(uint64_t size, sp_plain_t *plain)
+static streampool_status_t allocate(uint64_t size, sp_plain_t *plain)
 {
     CUdeviceptr start = 0;
     unsigned long long buffer_id = 0;
-    sp_step_t step = sp_step_begin(SP_OP_TAKE_SLAB);
+    sp_assert_may_call_driver();
     CUresult result = sp_cuda.alloc(&start, size);
-    sp_step_end(step, result ? 0 : size);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         return STREAMPOOL_ERROR_OUT_OF_MEMORY;
     if (result)
@@ -21,8 +20,17 @@ streampool_status_t sp_plain_take(uint64_t size, sp_plain_t *plain)
         return sp_driver_status(result, "cuPointerGetAttribute");
     }
     *plain = (sp_plain_t){start, size, buffer_id};
-    sp_log(SP_LOG_DEBUG, "took a slab of %s at %#llx", SP_SIZE(size), start);
     return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t sp_plain_take(uint64_t size, sp_plain_t *plain)
+{
+    sp_step_t step = sp_step_begin(SP_OP_TAKE_SLAB);
+    streampool_status_t status = allocate(size, plain);
+    sp_step_end(step, status ? 0 : size);
+    if (!status)
+        sp_log(SP_LOG_DEBUG, "took a slab of %s at %p", SP_SIZE(size), sp_as_pointer(plain->start));
+    return status;
 }
 
 streampool_status_t sp_plain_return(const sp_plain_t *plain)
@@ -52,6 +60,11 @@ CUresult sp_plain_return_scrap(CUdeviceptr address)
 {
     sp_assert_may_call_driver();
     return sp_cuda.free(address);
+}
+
+streampool_status_t sp_plain_take_witness(sp_plain_t *plain)
+{
+    return allocate(1, plain);
 }
 
 streampool_status_t sp_plain_export(const sp_plain_t *plain, CUipcMemHandle *handle)

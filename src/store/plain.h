@@ -10,16 +10,16 @@
 #include "driver/context.h"
 
 /*
- * The driver gives an allocation above SP_PLAIN_SMALL whole pages of its own. It packs the smaller
- * allocations side by side into pages.
+ * The driver takes device memory in pages. It gives an allocation above SP_PLAIN_SMALL whole pages
+ * of its own, and packs the smaller allocations side by side into pages.
  */
-#define SP_PLAIN_PAGE (2 * SP_MIB)
+#define SP_PAGE (2 * SP_MIB)
 #define SP_PLAIN_SMALL SP_MIB
 
 /* What the driver takes from the device for an allocation, if no page has room. */
 static inline uint64_t sp_plain_pages(uint64_t size)
 {
-    return sp_align_up(size, SP_PLAIN_PAGE);
+    return sp_align_up(size, SP_PAGE);
 }
 
 typedef struct sp_plain {
@@ -40,6 +40,9 @@ streampool_status_t sp_plain_measure(uint64_t *free_bytes);
 /* The smallest allocation, which no trace or statistic shows. See pool/context/scrap.h. */
 CUresult sp_plain_take_scrap(CUdeviceptr *address);
 CUresult sp_plain_return_scrap(CUdeviceptr address);
+
+/* A scrap with its id, whose vanishing shows that the context is gone. Fails as sp_plain_take(). */
+streampool_status_t sp_plain_take_witness(sp_plain_t *plain);
 
 /* ---- Other processes ---- */
 

@@ -12,6 +12,8 @@
     X(SWEEP, "wait to reclaim")                                                                    \
     X(TAKE_SLAB, "take a slab")                                                                    \
     X(RETURN_SLAB, "return a slab")                                                                \
+    X(MAP, "map pages")                                                                            \
+    X(UNMAP, "unmap pages")                                                                        \
     X(PAGEABLE_TO_DEVICE, "copy pageable to device")                                               \
     X(PINNED_TO_DEVICE, "copy pinned to device")                                                   \
     X(DEVICE_TO_PAGEABLE, "copy device to pageable")                                               \

@@ -30,15 +30,15 @@ TEST(json_has_a_trace_for_each_file_and_each_starts_empty)
           "import json, sys; out = json.load(sys.stdin); first, second = out[\"traces\"]\n"
           "assert out[\"format_version\"] == 1 and out[\"simulated\"]\n"
           "assert first[\"file\"].endswith(chr(34) + \"b.csv\")\n"
-          "assert first[\"peak_reserved_bytes\"] == second[\"peak_reserved_bytes\"] == 56 << 20\n"
+          "assert first[\"peak_reserved_bytes\"] == second[\"peak_reserved_bytes\"] == 42 << 20\n"
           "assert [each[\"slabs_taken\"] for each in second[\"passes\"]] == [2, 0]'");
 }
 
 TEST(lagging_streams_hold_memory_back_and_one_stream_does_not)
 {
     write_file("log.csv", sample);
-    assert_contains(shell(0, REPLAY "--lag 9 $T/log.csv"), " 96 MiB ");
-    assert_contains(shell(0, REPLAY "--lag 9 --streams one $T/log.csv"), " 56 MiB ");
+    assert_contains(shell(0, REPLAY "--lag 9 $T/log.csv"), " 82 MiB ");
+    assert_contains(shell(0, REPLAY "--lag 9 --streams one $T/log.csv"), " 42 MiB ");
 }
 
 TEST(a_log_that_fills_a_large_device_needs_no_memory)
@@ -76,7 +76,7 @@ TEST(what_spreadsheets_do_to_a_log_changes_nothing)
                  changes[i]);
         const char *json = shell(0, command);
         assert_contains(json, SAMPLE_RESULT);
-        assert_int_equal(number_after(json, "\"peak_reserved_bytes\": "), 56 * MIB);
+        assert_int_equal(number_after(json, "\"peak_reserved_bytes\": "), 42 * MIB);
     }
 }
 

@@ -43,16 +43,28 @@ TEST(the_page_has_its_charts_and_needs_nothing_else)
     write_trace(version_1);
     shell(0, REPORT " --html $T/page.html");
     const char *page = shell(0, "cat $T/page.html");
-    assert_contains(page, "a slab of 8 MiB, with 4 MiB live in 2 blocks");
+    assert_contains(page, "a piece of 8 MiB, with 4 MiB live in 2 blocks");
     assert_string_equal(shell(0, "grep -c '^<svg' $T/page.html"), "3\n");
     shell(1, "grep -iE 'src=|href=|url\\(|<script' $T/page.html");
+}
+
+TEST(pages_join_their_neighbours_and_leave_in_any_pieces)
+{
+    write_trace("streampool events,2\n"
+                "map,0,0x1000000,2097152\nmap,0,0x1400000,8388608\nmap,0,0x1200000,2097152\n"
+                "unmap,1,0x1600000,2097152\n");
+    assert_contains(shell(0, REPORT " --html $T/page.html"), "4 MiB live, 12 MiB reserved");
+    const char *page = shell(0, "cat $T/page.html");
+    assert_contains(page, "10 MiB in 2 pieces");
+    assert_contains(page, "a piece of 6 MiB, with 4 MiB live in 2 blocks");
+    assert_contains(page, "a piece of 4 MiB, with 0 B live in 0 blocks");
 }
 
 TEST(a_log_with_no_events_gets_simulated_slabs_and_says_so)
 {
     write_trace(NULL);
     const char *report = shell(0, REPORT);
-    assert_contains(report, "4 MiB live, 16 MiB reserved");
+    assert_contains(report, "4 MiB live, 4 MiB reserved");
     assert_contains(report, "SIMULATED");
 }
 
@@ -100,12 +112,12 @@ TEST(a_bad_trace_or_a_slip_loses_no_file)
 {
     write_trace("streampool events,1\ntake,0,0x1000000\n");
     write_file("page.html", "older");
-    assert_contains(shell(1, REPORT " --html $T/page.html"), "line 2: a slab needs");
+    assert_contains(shell(1, REPORT " --html $T/page.html"), "line 2: a slab or some pages need");
     assert_string_equal(shell(0, "cat $T/page.html"), "older");
     assert_contains(shell(2, REPORT " --html $T/log.csv"), "does not end in .html");
     write_trace("streampool events,1\nadd,free,1,18446744073709551615,1\nadd,free,1,2,1\n");
     assert_contains(shell(1, REPORT), "line 3: the total is too large");
-    write_trace("streampool events,2\n");
+    write_trace("streampool events,3\n");
     assert_contains(shell(1, REPORT), "a later streampool wrote them");
 }
 
@@ -114,6 +126,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(the_tables_add_up_the_events_and_the_threads),
         SCRATCH_TEST(the_page_has_its_charts_and_needs_nothing_else),
+        SCRATCH_TEST(pages_join_their_neighbours_and_leave_in_any_pieces),
         SCRATCH_TEST(a_log_with_no_events_gets_simulated_slabs_and_says_so),
         SCRATCH_TEST(each_way_to_write_a_time_gives_the_runs_length),
         SCRATCH_TEST(text_stays_text),

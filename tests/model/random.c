@@ -96,6 +96,12 @@ static CUresult free_nothing(CUdeviceptr address)
     return CUDA_SUCCESS;
 }
 
+static CUresult unmap_nothing(CUdeviceptr address, size_t size)
+{
+    (void)size;
+    return free_nothing(address);
+}
+
 static size_t flaw;
 
 static void break_the_pool(void)
@@ -108,12 +114,13 @@ static void break_the_pool(void)
     sp_cuda.event_sync = flaw == 3 ? take_as_finished : sp_cuda.event_sync;
     sp_cuda.event_destroy = flaw == 4 ? take_as_finished : sp_cuda.event_destroy;
     sp_cuda.free = flaw == 5 ? free_nothing : sp_cuda.free;
+    sp_cuda.unmap = flaw == 6 ? unmap_nothing : sp_cuda.unmap;
 }
 
 TEST(a_pool_that_leaves_a_driver_call_out_is_caught)
 {
     plan_t plan = {1, .eras = 12, .era_steps = 2000, .in_turn = true, .tamper = break_the_pool};
-    for (flaw = 0; flaw < 6; flaw++)
+    for (flaw = 0; flaw < 7; flaw++)
         assert_false(model_run(plan).sound);
 }
 

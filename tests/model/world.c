@@ -39,13 +39,19 @@ static void *bind_common_streams(void *unused)
     return unused;
 }
 
+static void pick_backing(void)
+{
+    EXPECT_OK(streampool_set_option("backing", roll(&dice, 3) ? "pages" : "plain"));
+}
+
 static void begin_era(bool with_every_habit)
 {
     world.habits = with_every_habit ? ALL_HABITS : (unsigned)roll(&dice, ALL_HABITS + 1);
     if (with_every_habit && roll(&dice, 2))
         world.habits &= ~(unsigned)ANNOUNCING;
     EXPECT_OK(streampool_set_option("captures", has_habit(ANNOUNCING) ? "announced" : NULL));
-    world.size_bits = 16 + (unsigned)roll(&dice, 11);
+    world.size_bits = 16 + (unsigned)roll(&dice, 14);
+    pick_backing();
     set_size("initial_size", !roll(&dice, 4), 64);
     set_size("slab_size", roll(&dice, 2), 16);
     set_size("arena_size", roll(&dice, 4), 16);
@@ -192,6 +198,7 @@ static outcome_t play(plan_t plan)
     faults_spare(true);
     faults_plan(plan.faults);
     EXPECT_OK(streampool_set_option("log", "off"));
+    EXPECT_OK(streampool_set_option("idle_time", "never"));
     if (EXPECT(sp_driver_start()) && plan.tamper)
         plan.tamper();
     for (uint64_t era = 0; era < plan.eras && expectations_held(); era++) {
@@ -202,6 +209,8 @@ static outcome_t play(plan_t plan)
             steps += play_round(longest_turn);
             if (roll(&dice, 64) < longest_turn)
                 judge_at_rest();
+            if (!roll(&dice, 32))
+                pick_backing(); /* as when a program loads MPI late */
         }
         end_era(lost_events, era + 1 == plan.eras || roll(&dice, 4));
     }

@@ -188,7 +188,7 @@ TEST(small_requests_behind_a_large_pending_range_share_a_fence)
 {
     NEEDS_SIMULATOR();
     sim_block(PER_THREAD);
-    assert_ok(streampool_free(allocate(GIB, PER_THREAD)));
+    assert_ok(streampool_free(allocate(100 * MIB, PER_THREAD)));
     for (int i = 0; i < 1000; i++)
         assert_non_null(allocate(KIB, PER_THREAD));
     assert_int_equal(stats().fences_recorded, 2);
@@ -198,6 +198,7 @@ TEST(small_requests_behind_a_large_pending_range_share_a_fence)
 
 TEST(only_a_large_request_past_half_of_a_limit_takes_the_rest)
 {
+    use_backing("plain");
     assert_ok(streampool_set_option("max_size", "1280MiB"));
     assert_non_null(allocate(600 * MIB, PER_THREAD));
     for (int i = 0; i < 3; i++)
@@ -253,6 +254,7 @@ TEST(running_out_says_where_the_memory_is_and_what_to_try)
 TEST(running_out_blames_other_users_of_the_device_and_not_a_few_holes)
 {
     NEEDS_SIMULATOR();
+    use_backing("plain");
     CUdeviceptr others = 0;
     void *block = NULL;
     assert_ok(cuMemAlloc(&others, 79 * GIB));
@@ -289,13 +291,15 @@ TEST(blocks_for_any_stream_of_ever_new_sizes_do_not_pile_up)
 
 TEST(a_block_for_any_stream_may_be_cut_up_by_the_stream_that_frees_it)
 {
+    use_backing("plain");
+    assert_ok(streampool_free(allocate(KIB, PER_THREAD)) || streampool_trim(0));
     void *blocks[2];
     assert_ok(streampool_malloc_sync(&blocks[0], 3 * MIB) ||
               streampool_malloc_sync(&blocks[1], 4608));
     assert_ok(streampool_free(blocks[0]) || streampool_free(blocks[1]));
     assert_ptr_not_equal(allocate(5 * KIB, PER_THREAD), blocks[1]);
     assert_non_null(allocate(2 * MIB, PER_THREAD));
-    assert_int_equal(stats().slabs_taken, 2);
+    assert_int_equal(stats().slabs_taken, 3);
 }
 
 TEST(a_share_is_of_the_device)
@@ -310,6 +314,7 @@ TEST(a_share_is_of_the_device)
 
 TEST(trim_returns_idle_slabs_and_keeps_the_initial_one)
 {
+    use_backing("plain");
     assert_ok(streampool_set_option("initial_size", "64MiB"));
     actor_t *parked = actor_start();
     actor_free(parked, actor_malloc(parked, KIB));
@@ -334,6 +339,7 @@ TEST(trim_returns_idle_slabs_and_keeps_the_initial_one)
 
 TEST(an_initial_size_that_does_not_fit_is_passed_over)
 {
+    use_backing("plain");
     assert_ok(streampool_set_option("log", "off"));
     assert_ok(streampool_set_option("initial_size", "10TiB"));
     assert_non_null(allocate(KIB, PER_THREAD));
@@ -426,6 +432,7 @@ TEST(other_threads_go_on_while_one_waits_for_the_device)
 TEST(driver_failures_are_reported_and_lose_nothing)
 {
     NEEDS_SIMULATOR();
+    use_backing("plain");
     void *block = NULL;
     sim_inject("cuMemAlloc", 0, 1, CUDA_ERROR_ILLEGAL_ADDRESS);
     assert_int_equal(streampool_malloc(&block, MIB), STREAMPOOL_ERROR_CUDA);

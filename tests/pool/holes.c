@@ -45,6 +45,7 @@ TEST(that_room_goes_with_the_holes)
 
 TEST(a_pool_with_very_many_holes_grows_in_few_steps)
 {
+    use_backing("plain");
     crumble();
     for (size_t taken = 0; taken < 4 * GIB; taken += MIB)
         allocate(MIB, PER_THREAD);

@@ -1,12 +1,12 @@
 /* The linked IPC calls. */
-#include "ipc/ipc.h"
-
+#include "ipc/chunks.h"
 #include "support/child.h"
 #include "support/faults.h"
 #include "support/pool.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* Writes one KiB of 2 at the exported byte. Exits with the import's status. */
 static int import(void)
@@ -92,30 +92,117 @@ TEST(a_handle_carries_the_offset)
                 holds(block + 777 + KIB, KIB, 1));
 }
 
+static void expect_refusals(const sp_ipc_token_t *tokens, const char *const *causes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        void *pointer = NULL;
+        assert_int_equal(
+            streampool_ipc_import(&pointer, (const streampool_ipc_handle_t *)&tokens[i]),
+            STREAMPOOL_ERROR_IPC);
+        assert_contains(streampool_last_error(), causes[i]);
+    }
+}
+
 TEST(a_bad_token_is_refused_with_its_cause)
 {
     const sp_ipc_token_t good = token_of(allocate(MIB, NULL));
     sp_ipc_token_t bad[] = {good, good, good, good, good, good, good, good};
-    const char *causes[] = {"not made by",   "version 3",     "has exited", "has exited",
-                            "does not know", "does not know", "damaged",    "damaged"};
+    const char *causes[] = {
+        "not made by",   "version 2",
+        "has exited",    "has exited",
+        "does not know", good.file == SP_IPC_ON_PAGES ? "has exited" : "does not know",
+        "damaged",       "damaged"};
     bad[0].magic[0] = 'x';
-    bad[1].version++;
+    bad[1].version = 2;
     bad[2].pid = -1;
     bad[3].file = 2;
     bad[4].secret++;
     bad[5].serial++;
     bad[6].offset = UINT64_MAX - 5;
     bad[7].inner_offset = MIB;
-    for (size_t i = 0; i < SP_COUNT(bad); i++) {
-        void *pointer = NULL;
-        assert_int_equal(streampool_ipc_import(&pointer, (streampool_ipc_handle_t *)&bad[i]),
-                         STREAMPOOL_ERROR_IPC);
-        assert_contains(streampool_last_error(), causes[i]);
-    }
+    expect_refusals(bad, causes, SP_COUNT(bad));
+}
+
+/* Fills all of the block from the exported byte on. */
+static int import_whole(void)
+{
+    sp_ipc_token_t token;
+    void *block = NULL;
+    if (!read_message(&token, sizeof token) || device_setup(NULL))
+        return 255;
+    EXPECT_OK(streampool_ipc_import(&block, (streampool_ipc_handle_t *)&token));
+    slow_kernel(NULL);
+    fill(block, token.size - token.inner_offset, 2, NULL);
+    EXPECT_OK(streampool_ipc_close(block)); /* which must wait for that work */
+    return device_teardown(NULL);
+}
+
+TEST(a_block_that_crosses_chunks_arrives_whole)
+{
+    use_backing("pages");
+    char *before = allocate(3 * MIB, NULL);
+    char *block = allocate(21 * MIB, NULL);
+    char *after = allocate(3 * MIB, NULL);
+    fill(before, 3 * MIB, 1, NULL);
+    fill(block, 21 * MIB, 1, NULL);
+    fill(after, 3 * MIB, 1, NULL);
+    assert_ok(cuCtxSynchronize());
+    sp_ipc_token_t token = token_of(block + 5 * MIB);
+    assert_ok(run_child("", "whole", &token, sizeof token));
+    assert_true(holds(block, 5 * MIB, 1) && holds(block + 5 * MIB, 16 * MIB, 2));
+    assert_true(holds(before, 3 * MIB, 1) && holds(after, 3 * MIB, 1));
+}
+
+TEST(a_freed_block_is_not_handed_out_even_if_another_has_its_place)
+{
+    use_backing("pages");
+    void *block = allocate(MIB, NULL);
+    sp_ipc_token_t token = token_of(block);
+    assert_ok(streampool_free_async(block, NULL));
+    assert_ptr_equal(allocate(MIB, NULL), block);
+    expect_refusals(&token, (const char *[]){"has been freed"}, 1);
+}
+
+TEST(imported_pages_go_with_the_importers_context)
+{
+    use_backing("pages");
+    void *pointer = NULL;
+    sp_ipc_token_t token = token_of(allocate(MIB, NULL));
+    CUcontext importer = create_context(0);
+    assert_ok(streampool_ipc_import(&pointer, (streampool_ipc_handle_t *)&token));
+    assert_ok(cuCtxDestroy(importer));
+    assert_int_equal(streampool_ipc_close(pointer), STREAMPOOL_ERROR_FOREIGN_POINTER);
+    assert_int_not_equal(cuMemGetAddressRange(NULL, NULL, address_of(pointer)), CUDA_SUCCESS);
+}
+
+/* Talks to the exporter as a user who does not check whom it is talking to. */
+static int ask_as_another_user(void)
+{
+    sp_ipc_token_t token;
+    sp_ipc_answer_t answer;
+    struct sockaddr_un address;
+    int file = 0;
+    if (!read_message(&token, sizeof token) || setuid(65534))
+        return 255;
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    EXPECT_OK(connect(connection, (struct sockaddr *)&address, sp_ipc_address(&token, &address)));
+    EXPECT(sp_ipc_receive(connection, &answer, sizeof answer, &file));
+    EXPECT(file == -1 && strstr(answer.refusal, "another user"));
+    return !expectations_held();
+}
+
+TEST(another_user_gets_no_chunk)
+{
+    if (geteuid() != 0)
+        skip();
+    use_backing("pages");
+    sp_ipc_token_t token = token_of(allocate(MIB, NULL));
+    assert_ok(run_child("", "stranger", &token, sizeof token));
 }
 
 TEST(only_live_blocks_are_exported_and_only_to_this_user)
 {
+    use_backing("plain");
     streampool_ipc_handle_t handle;
     void *block = allocate(MIB, NULL);
     char path[64];
@@ -143,7 +230,15 @@ int main(int argc, char **argv)
         return import_with_faults();
     if (argc > 1 && strcmp(argv[1], "import") == 0)
         return import();
+    if (argc > 1 && strcmp(argv[1], "whole") == 0)
+        return import_whole();
+    if (argc > 1 && strcmp(argv[1], "stranger") == 0)
+        return ask_as_another_user();
     const struct CMUnitTest tests[] = {
+        POOL_TEST(a_block_that_crosses_chunks_arrives_whole),
+        POOL_TEST(a_freed_block_is_not_handed_out_even_if_another_has_its_place),
+        POOL_TEST(imported_pages_go_with_the_importers_context),
+        POOL_TEST(another_user_gets_no_chunk),
         POOL_TEST(a_handle_carries_the_offset),
         POOL_TEST(a_bad_token_is_refused_with_its_cause),
         POOL_TEST(only_live_blocks_are_exported_and_only_to_this_user),

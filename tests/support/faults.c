@@ -1,6 +1,6 @@
 #include "support/faults.h"
 
-#include <pthread.h>
+#include "base/lock.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static faults_t plan; /* guarded by `lock` */
@@ -9,7 +9,8 @@ static const char *_Atomic last_struck = "nothing";
 static atomic_size_t lost_events;
 static _Thread_local uint64_t struck_here;
 static _Thread_local bool is_spared;
-static _Thread_local bool refused_an_id; /* in this thread's last driver call */
+static _Thread_local bool refused_an_id;     /* in this thread's last driver call */
+static _Thread_local bool refused_a_mapping; /* since this thread last began to make a chunk */
 
 static faults_t current_plan(void)
 {
@@ -49,6 +50,18 @@ static bool gives_it_back(const char *function)
     return gives;
 }
 
+/*
+ * So could a handle, addresses, and chunks that are unmapped to undo a failure or after their
+ * context. That leaves the idle chunks, which go back within one of the pool's turns.
+ */
+static bool could_only_leak(const char *function)
+{
+    refused_a_mapping &= strcmp(function, "cuMemCreate") != 0;
+    bool in_a_turn = sp_held_locks[SP_RANK_RECLAIM_TURN] || sp_held_locks[SP_RANK_GROW_TURN];
+    return strcmp(function, "cuMemRelease") == 0 || strcmp(function, "cuMemAddressFree") == 0 ||
+           (strcmp(function, "cuMemUnmap") == 0 && (refused_a_mapping || !in_a_turn));
+}
+
 static bool is_of_driver(fault_kind_t kind)
 {
     return kind == FAULT_DRIVER_ERROR || kind == FAULT_DRIVER_MEMORY;
@@ -57,10 +70,12 @@ static bool is_of_driver(fault_kind_t kind)
 static CUresult judge_driver_call(const char *function)
 {
     faults_t faults = current_plan();
-    if (gives_it_back(function) || !is_of_driver(faults.kind) || cannot_fail(function) ||
-        (faults.is_ours && !faults.is_ours()) || !strikes(faults, function))
+    if (gives_it_back(function) || could_only_leak(function) || !is_of_driver(faults.kind) ||
+        cannot_fail(function) || (faults.is_ours && !faults.is_ours()) ||
+        !strikes(faults, function))
         return CUDA_SUCCESS;
     refused_an_id = strcmp(function, "cuPointerGetAttribute") == 0;
+    refused_a_mapping |= refused_an_id || strncmp(function, "cuMem", strlen("cuMem")) == 0;
     lost_events += strcmp(function, "cuEventDestroy_v2") == 0;
     return faults.kind == FAULT_DRIVER_MEMORY ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
 }

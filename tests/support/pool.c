@@ -1,9 +1,11 @@
 #include "support/pool.h"
 
 #include "pool/ledger/audit.h"
+#include "pool/ledger/registry.h"
 #include "pool/pool.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 streampool_stats_t stats(void)
 {
@@ -37,6 +39,18 @@ const char *pool_check(void)
     return fault;
 }
 
+void use_backing(const char *backing)
+{
+    assert_ok(streampool_set_option("backing", backing));
+}
+
+int pool_setup(void **state)
+{
+    use_backing(getenv("TEST_BACKING"));
+    assert_ok(streampool_set_option("idle_time", "never"));
+    return device_setup(state);
+}
+
 int pool_teardown(void **state)
 {
     if (on_simulator()) {
@@ -53,5 +67,9 @@ int pool_teardown(void **state)
     streampool_set_oom_handler(NULL, NULL);
     for (size_t i = 0; streampool_option_name(i); i++)
         EXPECT_OK(streampool_set_option(streampool_option_name(i), NULL));
-    return device_teardown(state);
+    int failures = device_teardown(state);
+    /* With no idle thread, or the next test would find the device full of this one's pages. */
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
+        sp_pool_may_be_alive(pool);
+    return failures;
 }

@@ -26,6 +26,7 @@ static int open_pool(void **state)
     pool = sp_pool_create(&(sp_context_t){.id = start}, 0, 80 * SP_GIB);
     assert_true(sp_map_cover(start, start + SLAB));
     sp_pool_lock(pool);
+    pool->reserve.why_plain = "the test says so";
     assert_non_null(sp_slab_add(pool, (sp_plain_t){.start = start, .size = SLAB}, false));
     sp_pool_unlock(pool);
     sp_pool_publish(pool);
@@ -38,7 +39,7 @@ static int close_pool(void **state)
     (void)state;
     const char *broken = sp_pool_is_retired(pool) ? NULL : sp_audit_at_rest(pool);
     sp_pool_unlock(pool);
-    sp_pool_retire(pool);
+    sp_registry_retire(pool);
     assert_sound(broken);
     return 0;
 }
@@ -62,7 +63,7 @@ static sp_arena_t *open_arena(void)
 static sp_range_t *issue(void)
 {
     uint64_t address = 0;
-    assert_ok(sp_reserve_issue(pool, (sp_shape_t){BLOCK, SP_GRAIN, false}, &address));
+    assert_ok(sp_reserve_issue(pool, (sp_shape_t){BLOCK, SP_GRAIN, false}, false, &address));
     return sp_map_find(address);
 }
 
@@ -214,7 +215,7 @@ TEST(retiring_forgets_live_blocks_too)
     uint64_t address = sp_range_start(issue());
     assert_ok(sp_place_deferred(claim(issue())));
     sp_pool_unlock(pool);
-    sp_pool_retire(pool);
+    sp_registry_retire(pool);
     sp_pool_lock(pool);
     assert_null(sp_map_find(address));
     assert_int_equal(pool->slabs.bytes, 0);
@@ -227,7 +228,8 @@ static sp_range_t *issue_plain(uint64_t size, uint64_t on_device)
 {
     uint64_t address = 0;
     pool->allowance.on_device = on_device;
-    return sp_reserve_issue(pool, sp_shape_plain(size), &address) ? NULL : sp_map_find(address);
+    return sp_reserve_issue(pool, sp_shape_plain(size), false, &address) ? NULL
+                                                                         : sp_map_find(address);
 }
 
 TEST(a_plain_block_splits_a_slab_only_within_a_sixteenth)

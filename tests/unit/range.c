@@ -10,17 +10,18 @@
 #define BASE ((UINT64_C(5) << 32) - 64 * SP_MIB)
 
 static sp_cache_t cache;
+static sp_heap_t *const fine = &cache.heaps[SP_TIER_FINE];
 static sp_heap_t other;
 static sp_range_t *first;
 
 static void start_chain(uint64_t size)
 {
-    cache = (sp_cache_t){.bytes = size, .heap.stock = cache.heap.stock};
+    cache = (sp_cache_t){.bytes = size, .heaps[0].stock = fine->stock};
     other = (sp_heap_t){.stock = other.stock};
     assert_true(sp_map_cover(BASE, BASE + size));
-    first = sp_stock_take(&cache.heap.stock);
+    first = sp_stock_take(&fine->stock);
     sp_range_begin_chain(first, BASE, size);
-    sp_heap_insert(&cache.heap, first);
+    sp_heap_insert(fine, first);
 }
 
 static sp_range_t *take(uint64_t size, uint64_t alignment)
@@ -84,7 +85,7 @@ static void lay_out(const char *plan, sp_range_t **parts)
 
 static sp_range_t *best_row(uint64_t mebibytes)
 {
-    return sp_row_find(&cache, &other, mebibytes * SP_MIB, SP_GRAIN, SP_MIB).first;
+    return sp_row_find(&cache, SP_TIER_FINE, &other, mebibytes * SP_MIB, SP_GRAIN, SP_MIB).first;
 }
 
 TEST(the_best_fit_counts_a_row_in_two_heaps_as_one_range)
@@ -101,7 +102,7 @@ TEST(joining_a_row_takes_no_more_than_is_needed)
 {
     sp_range_t *parts[8];
     lay_out("ocooocx", parts);
-    sp_row_t row = sp_row_find(&cache, &other, 7 * SP_MIB, SP_GRAIN, 0);
+    sp_row_t row = sp_row_find(&cache, SP_TIER_FINE, &other, 7 * SP_MIB, SP_GRAIN, 0);
     assert_true(sp_row_join(&cache, &other, row, 7 * SP_MIB));
     assert_int_equal(sp_range_size(row.first), 7 * SP_MIB);
     assert_int_equal(other.bytes, 3 * SP_MIB);
@@ -159,7 +160,7 @@ TEST(random_use_keeps_every_invariant_and_merges_back_to_one_range)
         if (live[i])
             sp_cache_put(&cache, let_go(live[i]));
     assert_ptr_equal(sp_cache_find(&cache, 128 * SP_MIB), first);
-    assert_true(sp_heap_has_chain(&cache.heap, first));
+    assert_true(sp_heap_has_chain(fine, first));
 }
 
 TEST(the_map_takes_any_address)

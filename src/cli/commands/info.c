@@ -6,6 +6,7 @@
 #include "config.h"
 #include "driver/driver.h"
 #include "peer/ucx/describe.h"
+#include "store/backing.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -41,6 +42,14 @@ static void print_driver(void)
         print_cuda_version("CUDA", version);
 }
 
+static void print_device(CUdevice device, const char *name, uint64_t bytes)
+{
+    sp_paging_t paging = sp_paged_probe(device);
+    const char *why_plain = sp_backing_why_plain(&paging);
+    printf("  %-14d%s, %s\n  %-14sbacking: %s%s\n", device, name, SP_SIZE(bytes), "",
+           why_plain ? "plain, since " : "pages", why_plain ? why_plain : "");
+}
+
 static void print_devices(void)
 {
     puts("\nDevices");
@@ -55,7 +64,7 @@ static void print_devices(void)
             sp_driver_status(driver->device_memory(&bytes, device), "cuDeviceTotalMem"))
             printf("  %-14d%s\n", device, streampool_last_error());
         else
-            printf("  %-14d%s, %s\n", device, name, SP_SIZE(bytes));
+            print_device(device, name, bytes);
     }
 }
 

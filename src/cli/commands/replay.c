@@ -99,7 +99,7 @@ static void print_heading(const replay_t *replay)
            sp_driver_is_simulated() ? " (SIMULATED: the times are not GPU figures)" : "",
            stream_names[replay->streams]);
     printf("%4s %11s %7s %9s %11s %13s %5s %11s %8s  %s\n", "pass", "allocations", "threads",
-           "time", "peak live", "peak reserved", "ratio", "slabs taken", "returned", "log");
+           "time", "peak live", "peak reserved", "ratio", "growths", "returns", "log");
 }
 
 static void print_row(const char *path, unsigned number, const pass_t *pass)

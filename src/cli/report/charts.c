@@ -108,7 +108,8 @@ void chart_lanes(FILE *page, const picture_t *picture, const table_t *threads)
     fputs("</svg>\n", page);
 }
 
-/* ---- The map. The slabs lie end to end on one strip, which wraps into rows. ---- */
+/* ---- The map. The slabs and the runs of pages lie end to end on one strip, which wraps into rows.
+ * ---- */
 
 static void put_strip(FILE *page, double from, double to, const char *attribute, const char *value,
                       const char *title)
@@ -136,7 +137,7 @@ static void put_slab(FILE *page, extent_t slab, double at, double scale, const e
     uint64_t live = 0;
     for (; *block < end && (*block)->start - slab.start < slab.size; ++*block)
         live += (*block)->size;
-    snprintf(title, sizeof title, "a slab of %s, with %s live in %td block%s", SP_SIZE(slab.size),
+    snprintf(title, sizeof title, "a piece of %s, with %s live in %td block%s", SP_SIZE(slab.size),
              SP_SIZE(live), *block - first, *block - first == 1 ? "" : "s");
     double limit = at + (double)slab.size * scale;
     put_strip(page, at, limit, "class", "free", title);
@@ -158,14 +159,15 @@ void chart_slabs(FILE *page, const picture_t *picture)
     for (size_t i = 0; i < slabs->count; i++)
         total += slabs->items[i].size;
     fprintf(page,
-            "<p>%s in %zu slab%s, end to end. A block has its thread's colour, and grey is "
+            "<p>%s in %zu piece%s, end to end: each is a slab, or pages that lie side by side. A "
+            "block has its thread's colour, and grey is "
             "free. Point at one for its size.</p>\n",
             SP_SIZE(total), slabs->count, slabs->count == 1 ? "" : "s");
     if (!total)
         return;
     double gap = fmin(4, length / 4 / (double)slabs->count);
     double scale = (length - gap * (double)slabs->count) / (double)total;
-    begin(page, "The slabs at the peak", MAP_ROWS * MAP_ROW_HEIGHT);
+    begin(page, "The memory at the peak", MAP_ROWS * MAP_ROW_HEIGHT);
     const extent_t *block = picture->blocks.items;
     double at = 0;
     for (size_t i = 0; i < slabs->count; i++) {

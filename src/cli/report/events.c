@@ -12,7 +12,8 @@ static bool fail(events_t *events, const char *cause)
 {
     events->failed = true;
     return CLI_FAIL(false,
-                    "%s: line %" PRIu64 ": %s; without that file, the report simulates the slabs",
+                    "%s: line %" PRIu64
+                    ": %s; without that file, the report simulates the pool's memory",
                     events->path, events->csv.line, cause);
 }
 
@@ -75,12 +76,13 @@ bool events_next(events_t *events, picture_t *picture, slab_event_t *event)
             continue;
         }
         size_t count = csv_split(events->csv.text, ',', fields);
-        bool taken = strcmp(fields[0], sp_action_name(SP_ACTION_TAKE_SLAB)) == 0;
-        if (taken || strcmp(fields[0], sp_action_name(SP_ACTION_RETURN_SLAB)) == 0) {
+        for (sp_action_t action = SP_ACTION_TAKE_SLAB; action <= SP_ACTION_UNMAP; action++) {
+            if (strcmp(fields[0], sp_action_name(action)) != 0)
+                continue;
             if (!read_numbers(fields + 1, count - 1, numbers, 3) ||
-                numbers[2] - 1 >= SP_RANGE_LIMIT)
-                return fail(events, "a slab needs a row, an address and a size");
-            *event = (slab_event_t){taken, numbers[0], {numbers[1], numbers[2], 0}};
+                numbers[2] - 1 >= SP_RANGE_LIMIT || numbers[1] + numbers[2] < numbers[1])
+                return fail(events, "a slab or some pages need a row, an address and a size");
+            *event = (slab_event_t){action, numbers[0], {numbers[1], numbers[2], 0}};
             return true;
         }
         if (strcmp(fields[0], "add") == 0) {

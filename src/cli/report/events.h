@@ -7,7 +7,7 @@
 #include <limits.h>
 
 typedef struct slab_event {
-    bool taken;
+    sp_action_t action;
     uint64_t rows; /* of the log that came before it */
     extent_t slab;
 } slab_event_t;

@@ -76,7 +76,7 @@ void page_add(FILE *page, const picture_t *picture)
     chart_memory(page, picture);
     put_text(page, "h2", "Live memory, by the thread that allocated it");
     chart_lanes(page, picture, &threads);
-    put_text(page, "h2", "The slabs at the peak of live memory");
+    put_text(page, "h2", "The pool's memory at the peak of live bytes");
     chart_slabs(page, picture);
     put_table(page, "Operations", &operations);
     put_table(page, "Threads", &threads);

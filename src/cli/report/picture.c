@@ -10,6 +10,7 @@
 #include "cli/support/complain.h"
 #include "cli/support/installed.h"
 #include "cli/support/simulator.h"
+#include "pool/private.h"
 
 #include <stdlib.h>
 #include <streampool/streampool.h>
@@ -18,8 +19,9 @@
 typedef struct drawing {
     picture_t *picture;
     extents_t slabs;  /* at present */
+    extents_t pages;  /* at present, with neighbours joined */
     extents_t blocks; /* at present, by slot, with a size of 0 where there is none */
-    index_t known;    /* the slabs that a replay has met */
+    sp_pool_t *pool;  /* of a replay */
 } drawing_t;
 
 /* ---- Series ---- */
@@ -81,6 +83,50 @@ static bool change_slabs(drawing_t *drawing, extent_t slab, bool taken)
     return !taken || append(slabs, slab);
 }
 
+/* Takes these addresses out of the pages, which may split a run of those in two. */
+static bool cut_pages(drawing_t *drawing, uint64_t start, uint64_t end)
+{
+    extents_t *pages = &drawing->pages;
+    for (size_t i = pages->count; i-- > 0;) {
+        extent_t run = pages->items[i];
+        uint64_t run_end = run.start + run.size;
+        if (run_end <= start || end <= run.start)
+            continue;
+        pages->items[i] = pages->items[--pages->count];
+        add_to(&drawing->picture->reserved, drawing->picture->moment,
+               sp_min(end, run_end) - sp_max(start, run.start), false);
+        if ((run.start < start && !append(pages, (extent_t){run.start, start - run.start, 0})) ||
+            (end < run_end && !append(pages, (extent_t){end, run_end - end, 0})))
+            return false;
+    }
+    return true;
+}
+
+static bool change_pages(drawing_t *drawing, extent_t run, bool mapped)
+{
+    extents_t *pages = &drawing->pages;
+    if (!cut_pages(drawing, run.start, run.start + run.size))
+        return false;
+    if (!mapped)
+        return true;
+    add_to(&drawing->picture->reserved, drawing->picture->moment, run.size, true);
+    for (size_t i = pages->count; i-- > 0;) {
+        extent_t other = pages->items[i];
+        if (other.start + other.size == run.start || run.start + run.size == other.start) {
+            run = (extent_t){sp_min(run.start, other.start), run.size + other.size, 0};
+            pages->items[i] = pages->items[--pages->count];
+        }
+    }
+    return append(pages, run);
+}
+
+static bool change_memory(drawing_t *drawing, slab_event_t event)
+{
+    if (event.action == SP_ACTION_MAP || event.action == SP_ACTION_UNMAP)
+        return change_pages(drawing, event.slab, event.action == SP_ACTION_MAP);
+    return change_slabs(drawing, event.slab, event.action == SP_ACTION_TAKE_SLAB);
+}
+
 static int by_address(const void *left, const void *right)
 {
     const extent_t *a = left;
@@ -88,9 +134,8 @@ static int by_address(const void *left, const void *right)
     return (a->start > b->start) - (a->start < b->start);
 }
 
-static bool copy_in_order(extents_t *to, const extents_t *from)
+static bool add_in_order(extents_t *to, const extents_t *from)
 {
-    to->count = 0;
     for (size_t i = 0; i < from->count; i++)
         if (from->items[i].size && !append(to, from->items[i]))
             return false;
@@ -134,8 +179,9 @@ static bool draw_step(drawing_t *drawing, const script_t *script, const step_t *
     if (step->row != picture->peak_row)
         return true;
     picture->peak_moment = picture->moment;
-    return copy_in_order(&picture->slabs, &drawing->slabs) &&
-           copy_in_order(&picture->blocks, &drawing->blocks);
+    return add_in_order(&picture->slabs, &drawing->slabs) &&
+           add_in_order(&picture->slabs, &drawing->pages) &&
+           add_in_order(&picture->blocks, &drawing->blocks);
 }
 
 /* ---- With the events ---- */
@@ -154,7 +200,7 @@ static bool draw_with_events(drawing_t *drawing, events_t *events)
         advance(picture, &step);
         for (; going && has_event && event.rows < script.rows;
              has_event = events_next(events, picture, &event))
-            going = change_slabs(drawing, event.slab, event.taken);
+            going = change_memory(drawing, event);
         going = going && draw_step(drawing, &script, &step, step.pointer);
     }
     while (has_event)
@@ -166,23 +212,24 @@ static bool draw_with_events(drawing_t *drawing, events_t *events)
 
 /* ---- By replaying ---- */
 
-/* With no limit, the pool returns no slab, so each is known by its first block. */
+static void note_memory(void *data, sp_run_t run)
+{
+    append(data, (extent_t){run.start, run.size, 0});
+}
+
 static bool watch(void *data, const script_t *script, const step_t *step, void *block)
 {
     drawing_t *drawing = data;
-    advance(drawing->picture, step);
-    CUdeviceptr start = 0;
-    size_t size = 0;
-    if (block) {
-        sp_driver_open()->pointer_attribute(&start, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                                            (uintptr_t)block);
-        sp_driver_open()->pointer_attribute(&size, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                                            (uintptr_t)block);
+    picture_t *picture = drawing->picture;
+    advance(picture, step);
+    if (block && !drawing->pool && sp_pool_current(&drawing->pool))
+        return CLI_FAIL(false, "%s", streampool_last_error());
+    if (drawing->pool) {
+        picture->reserved.now = 0;
+        add_to(&picture->reserved, picture->moment, sp_pool_reserved_bytes(drawing->pool), true);
     }
-    if (block && index_find(&drawing->known, start) == INDEX_NONE &&
-        !(index_add(&drawing->known, start, 0) &&
-          change_slabs(drawing, (extent_t){start, size, 0}, true)))
-        return false;
+    if (drawing->pool && step->row == picture->peak_row)
+        sp_pool_list_memory(drawing->pool, note_memory, &drawing->slabs);
     return draw_step(drawing, script, step, (uintptr_t)block);
 }
 
@@ -252,7 +299,7 @@ picture_t *picture_draw(const char *path)
             picture->simulated ? draw_by_replaying(&drawing) : draw_with_events(&drawing, &events);
     advance_to(picture, PICTURE_MOMENTS);
     events_close(&events);
-    index_destroy(&drawing.known);
+    free(drawing.pages.items);
     free(drawing.slabs.items);
     free(drawing.blocks.items);
     if (!drawn)

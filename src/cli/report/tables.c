@@ -37,7 +37,7 @@ void summary_write(summary_t *summary, const picture_t *picture)
     if (picture->failures)
         say(summary, "Failed allocations: %" PRIu64 ".", picture->failures);
     if (picture->simulated)
-        say(summary, "The log has no events beside it, so the reserved bytes and the slabs are "
+        say(summary, "The log has no events beside it, so the reserved bytes and their layout are "
                      "those of a SIMULATED replay.");
     const sp_total_t *totals = picture->totals;
     double to_host =

@@ -170,7 +170,9 @@ streampool_status_t streampool_malloc_sync(void **ptr, size_t size)
     return on_stream(ptr, size, PLAIN, NULL);
 }
 
+/* An arena cannot tell pages from plain memory, so once there are pages this goes past it. */
 streampool_status_t sp_allocate_plain_in_order(void **ptr, size_t size)
 {
-    return on_default_stream(ptr, size, true);
+    return SP_LIKELY(!SP_LOAD(sp_pages_were_ever_mapped)) ? on_default_stream(ptr, size, true)
+                                                          : streampool_malloc_sync(ptr, size);
 }

@@ -54,7 +54,7 @@ SP_INLINE streampool_status_t into_arena(sp_claim_t claim, sp_arena_t *arena)
 {
     streampool_status_t status = STREAMPOOL_SUCCESS;
     bool wants_fence = true;
-    if (SP_UNLIKELY(claim.block->uses)) {
+    if (SP_UNLIKELY(claim.block->uses || !claim.origin->arena)) {
         status = into_arena_unfenced(claim, arena);
     } else {
         sp_arena_lock(arena);
@@ -310,7 +310,8 @@ SP_INLINE bool into_home(sp_range_t *block, sp_arena_t *home)
 {
     sp_claim_t claim = {block, SP_LOAD(block->origin)};
     bool own = claim.origin == &home->origin;
-    if (SP_UNLIKELY(!own && (!claim.origin || claim.origin->pool != home->pool)) ||
+    if (SP_UNLIKELY(!own &&
+                    (!claim.origin || claim.origin->pool != home->pool || !claim.origin->arena)) ||
         SP_UNLIKELY(block->uses || !sp_arena_try_as_owner(home)))
         return false;
     bool claimed = true;

@@ -22,7 +22,7 @@ void sp_recipient_close(sp_origin_t *recipient)
 static streampool_status_t from_reserve(sp_pool_t *pool, sp_shape_t shape, uint64_t *address)
 {
     sp_pool_lock(pool);
-    streampool_status_t status = sp_reserve_issue(pool, shape, address);
+    streampool_status_t status = sp_reserve_issue(pool, shape, false, address);
     sp_pool_unlock(pool);
     return status;
 }

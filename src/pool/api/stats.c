@@ -77,6 +77,25 @@ streampool_status_t streampool_list_arenas(streampool_arena_stats_t *arenas, siz
     return STREAMPOOL_SUCCESS;
 }
 
+void sp_pool_list_memory(sp_pool_t *pool, void (*take)(void *, sp_run_t), void *data)
+{
+    sp_pool_lock(pool);
+    SP_LIST_EACH (link, &pool->slabs.all)
+        take(data, (sp_run_t){sp_slab_at(link)->memory.start, sp_slab_at(link)->memory.size});
+    for (const sp_space_t *space = pool->pages.spaces; space; space = space->next)
+        SP_SPACE_EACH_RUN (run, space)
+            take(data, run);
+    sp_pool_unlock(pool);
+}
+
+uint64_t sp_pool_reserved_bytes(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    uint64_t bytes = sp_totals_reserved(pool);
+    sp_pool_unlock(pool);
+    return bytes;
+}
+
 streampool_status_t streampool_reset_peaks(void)
 {
     sp_pool_t *pool = NULL;

@@ -7,20 +7,44 @@
 /* Our buffer ids start far above the driver's. */
 #define FIRST_ID (UINT64_C(1) << 43)
 
-/* Names the slab that has the address. Returns whether any pool has one. */
+/* The slab or the chunk that has the address, or zeros. A chunk has no buffer id. */
+static sp_plain_t find_memory(sp_pool_t *pool, uint64_t address)
+{
+    sp_pool_lock(pool);
+    const sp_slab_t *slab = sp_slab_find(pool, address, 1);
+    const sp_space_t *space = sp_space_find(&pool->pages, address);
+    sp_run_t chunk = space ? sp_space_chunk(space, address) : (sp_run_t){0};
+    sp_plain_t memory = slab ? slab->memory : (sp_plain_t){chunk.start, chunk.size, 0};
+    sp_pool_unlock(pool);
+    return memory;
+}
+
+/* Names the slab or the chunk that has the address. Returns whether any pool has one. */
 static bool find_slab(uint64_t address, sp_slab_name_t *name)
 {
     for (sp_pool_t *pool = sp_map_cell(address) ? sp_pool_newest() : NULL; pool;
          pool = pool->next) {
-        sp_pool_lock(pool);
-        const sp_slab_t *slab = sp_slab_find(pool, address, 1);
-        if (slab)
-            *name = (sp_slab_name_t){pool, slab->memory};
-        sp_pool_unlock(pool);
-        if (slab && sp_pool_may_be_alive(pool))
+        sp_plain_t memory = find_memory(pool, address);
+        if (memory.size && sp_pool_may_be_alive(pool)) {
+            *name = (sp_slab_name_t){pool, memory, .is_chunk = !memory.buffer_id};
             return true;
+        }
     }
     return false;
+}
+
+/* The live block that starts closest below the address, in its slab or in neighbouring chunks. */
+static sp_range_t *find_below(uint64_t address, sp_slab_name_t slab)
+{
+    sp_range_t *block = sp_map_find_below(address, slab.memory.start);
+    while (!block && slab.is_chunk) {
+        address = slab.memory.start - 1;
+        slab.memory = find_memory(slab.pool, address);
+        if (!slab.memory.size || slab.memory.buffer_id)
+            break;
+        block = sp_map_find_below(address, slab.memory.start);
+    }
+    return block;
 }
 
 /*
@@ -48,7 +72,7 @@ streampool_status_t sp_block_around(const void *ptr, sp_range_t **block)
     sp_slab_name_t slab;
     if (!find_slab(address, &slab))
         return SP_FAIL(STREAMPOOL_ERROR_FOREIGN_POINTER, "%p is not in any pool's memory", ptr);
-    if (!is_live_around(last = *block = sp_map_find_below(address, slab.memory.start), address))
+    if (!is_live_around(last = *block = find_below(address, slab), address))
         return SP_FAIL(STREAMPOOL_ERROR_ALREADY_FREED, "%p is in memory that is already free", ptr);
     return STREAMPOOL_SUCCESS;
 }

@@ -2,12 +2,40 @@
 
 #include "pool/pool.h"
 
-/* The memory of the oldest slab, or zeros. */
+static void set_witness(sp_pool_t *pool, sp_plain_t memory)
+{
+    SP_ASSERT_HELD(&pool->turns.grow, SP_RANK_GROW_TURN);
+    sp_pool_lock(pool);
+    pool->witness.of_pages = memory;
+    sp_pool_unlock(pool);
+}
+
+streampool_status_t sp_witness_provide(sp_pool_t *pool)
+{
+    sp_plain_t memory = pool->witness.of_pages;
+    streampool_status_t status = memory.size ? STREAMPOOL_SUCCESS : sp_plain_take_witness(&memory);
+    if (!status)
+        set_witness(pool, memory);
+    return status;
+}
+
+/* The witness is forgotten first, or another thread could take its going for the context's. */
+void sp_witness_dismiss(sp_pool_t *pool)
+{
+    sp_plain_t memory = pool->witness.of_pages;
+    set_witness(pool, (sp_plain_t){0});
+    if (memory.size && sp_plain_return_scrap(memory.start))
+        set_witness(pool, memory);
+}
+
+/* Zeros if there is none. */
 static sp_plain_t find_witness(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
     sp_list_t *slabs = &pool->slabs.all;
-    sp_plain_t memory = sp_list_is_empty(slabs) ? (sp_plain_t){0} : sp_slab_at(slabs->prev)->memory;
+    sp_plain_t memory = pool->witness.of_pages;
+    if (!memory.size && !sp_list_is_empty(slabs))
+        memory = sp_slab_at(slabs->prev)->memory;
     sp_pool_unlock(pool);
     return memory;
 }

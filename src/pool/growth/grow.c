@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/option.h"
+#include "pool/growth/shrink.h"
 #include "pool/ledger/registry.h"
 #include "pool/pool.h"
 #include "range/map.h"
@@ -15,15 +16,15 @@ enum {
     FEW_REQUESTS = 32
 };
 
-/* A slab that comes or goes meanwhile may be missed, but is never counted twice. */
+/* Memory that comes or goes meanwhile may be missed, but is never counted twice. */
 streampool_status_t sp_grow_measure_unlocking(sp_pool_t *pool)
 {
     uint64_t free_bytes = 0;
-    uint64_t before = sp_slabs_staying(&pool->slabs);
+    uint64_t before = sp_totals_staying(pool);
     sp_pool_unlock(pool);
     streampool_status_t status = sp_plain_measure(&free_bytes);
     sp_pool_lock(pool);
-    uint64_t after = sp_slabs_staying(&pool->slabs);
+    uint64_t after = sp_totals_staying(pool);
     if (!status)
         pool->allowance.on_device = free_bytes + sp_min(before, after);
     sp_allowance_read_options(pool);
@@ -89,9 +90,18 @@ static uint64_t fit(uint64_t bytes, uint64_t room)
     return sp_min(sp_plain_pages(bytes), room);
 }
 
-static streampool_status_t add_initial_unlocking(sp_pool_t *pool, uint64_t needed, uint64_t room,
-                                                 sp_slab_t **slab)
+static uint64_t room_within_limit(const sp_pool_t *pool)
 {
+    return sp_less(pool->allowance.capacity, sp_totals_reserved(pool));
+}
+
+streampool_status_t sp_grow_initially_unlocking(sp_pool_t *pool, sp_shape_t shape, sp_slab_t **slab)
+{
+    SP_ASSERT_HELD(&pool->turns.grow, SP_RANK_GROW_TURN);
+    uint64_t needed = sp_shape_slab_size(shape);
+    uint64_t room = room_within_limit(pool);
+    if (pool->growth.tried_initial_size || needed > room)
+        return STREAMPOOL_ERROR_OUT_OF_MEMORY;
     uint64_t wanted = sp_option_bytes(SP_OPTION_INITIAL_SIZE, pool->device_bytes);
     streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
     if (wanted > 0 && wanted <= pool->device_bytes)
@@ -104,12 +114,15 @@ static streampool_status_t add_initial_unlocking(sp_pool_t *pool, uint64_t neede
 }
 
 /*
- * Stream-ordered blocks split any slab, so a limit that is spent in steps ends up in pieces too
- * small for large requests. Past half of the limit, such a request takes all the rest as one slab.
+ * On plain backing stream-ordered blocks split any slab, so a limit that is spent in steps ends up
+ * in pieces too small for large requests. Past half of the limit, such a request takes all the rest
+ * as one slab.
  */
 static uint64_t ordered_step(const sp_pool_t *pool, uint64_t needed)
 {
     const sp_allowance_t *allowance = &pool->allowance;
+    if (!pool->reserve.why_plain)
+        return 0; /* the slab is a last resort, for what is left below a whole page */
     if (allowance->limited && needed > allowance->capacity / FEW_REQUESTS &&
         pool->slabs.bytes + needed > allowance->capacity / 2)
         return allowance->capacity + needed;
@@ -134,18 +147,19 @@ static uint64_t step_size(const sp_pool_t *pool, sp_shape_t shape)
 streampool_status_t sp_grow_unlocking(sp_pool_t *pool, sp_shape_t shape, sp_slab_t **slab)
 {
     SP_ASSERT_HELD(&pool->turns.grow, SP_RANK_GROW_TURN);
-    streampool_status_t status = sp_grow_measure_unlocking(pool);
     uint64_t needed = sp_shape_slab_size(shape);
-    uint64_t room = sp_less(pool->allowance.capacity, pool->slabs.bytes);
+    uint64_t lacking = sp_less(sp_plain_pages(needed), sp_allowance_room(pool));
+    streampool_status_t status = lacking <= sp_pages_free_bytes(&pool->pages)
+                                     ? sp_shrink_pages_unlocking(pool, lacking, (sp_run_t){0})
+                                     : STREAMPOOL_SUCCESS;
+    uint64_t room = room_within_limit(pool);
     if (status || needed > room)
         return status ? status : STREAMPOOL_ERROR_OUT_OF_MEMORY;
 
     uint64_t exact = fit(needed, room);
     uint64_t step = fit(step_size(pool, shape), room);
     status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
-    if (!pool->growth.tried_initial_size)
-        status = add_initial_unlocking(pool, needed, room, slab);
-    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && step > exact)
+    if (step > exact)
         status = add_unlocking(pool, step, false, slab);
     if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY)
         status = add_unlocking(pool, exact, false, slab);

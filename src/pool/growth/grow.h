@@ -20,9 +20,14 @@ typedef struct sp_growth {
 /* Brings the allowance up to date with the options, and with the device's free memory. */
 streampool_status_t sp_grow_measure_unlocking(sp_pool_t *pool);
 
+/* Takes the slab of the initial_size option, the first time. Otherwise as the next function. */
+streampool_status_t sp_grow_initially_unlocking(sp_pool_t *pool, sp_shape_t shape,
+                                                sp_slab_t **slab);
+
 /*
- * Adds a slab to the reserve, from which a block of this shape can then be had. The caller has the
- * turn to grow. STREAMPOOL_ERROR_OUT_OF_MEMORY comes with no message.
+ * Adds a slab to the reserve, from which a block of this shape can then be had. Idle chunks make
+ * room for the slab if need be. The caller has the turn to grow, and has just measured.
+ * STREAMPOOL_ERROR_OUT_OF_MEMORY comes with no message.
  */
 streampool_status_t sp_grow_unlocking(sp_pool_t *pool, sp_shape_t shape, sp_slab_t **slab);
 

@@ -1,65 +1,140 @@
 #include "pool/growth/idle.h"
 
 #include "base/background.h"
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/option.h"
 #include "pool/context/gate.h"
+#include "pool/context/retire.h"
 #include "pool/growth/reclaim.h"
+#include "pool/ledger/quiet.h"
 #include "pool/ledger/registry.h"
 #include "pool/ledger/stats.h"
+#include "pool/order/fence.h"
 #include "pool/pool.h"
 
 #include <poll.h>
 #include <stdlib.h>
 #include <time.h>
 
+enum {
+    TICK = 50 /* milliseconds */
+};
+
+typedef void (*chore_t)(void);
+
 static pthread_mutex_t at_work = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool stopped;
 static atomic_bool started;
+static _Atomic chore_t chores[2];
 
 /*
- * Decides what to give back, and returns whether there is anything. A pool that saw no call since
- * the last look gives back all it can. A busy pool gives what its reserve never fell below.
+ * Unless the preload will report its end, the program may destroy a context at any moment, and the
+ * driver can crash on that context's events. A primary context is the exception: its handle lasts,
+ * and the driver bears a reset beside a query.
  */
-static bool make_plan(sp_pool_t *pool, sp_shrink_t *plan, bool *sweep)
+static void poll_fences(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
+    bool any = pool->batches.count;
+    sp_pool_unlock(pool);
+    if (!any || !(SP_LOAD(pool->door.watched) ||
+                  sp_context_running_primary(pool->device) == pool->context.handle))
+        return;
+    sp_entrance_t entrance;
+    if (!sp_pool_enter(pool, &entrance)) {
+        sp_pool_lock(pool);
+        sp_fence_poll_unlocking(pool);
+        sp_pool_unlock(pool);
+    }
+    sp_pool_leave(entrance);
+}
+
+/*
+ * Decides what to give back, and returns whether the pool saw no call since the last look. Such a
+ * pool gives back all it can. A busy pool gives what its reserve never fell below.
+ */
+static bool make_plan(sp_pool_t *pool, sp_shrink_t *plan)
+{
     streampool_stats_t stats = sp_stats_collect(pool);
     bool quiet = stats.allocations + stats.frees == pool->idle.calls_seen;
     uint64_t never_used = sp_reserve_restart_low_mark(pool);
-    *plan = (sp_shrink_t){.keep = quiet ? 0 : stats.reserved_bytes - never_used, .in_lull = true};
-    *sweep = quiet && sp_stats_any_unswept(pool);
-    bool worthwhile = *sweep || sp_shrink_is_possible(pool, *plan);
+    *plan = (sp_shrink_t){.keep = quiet ? 0 : stats.reserved_bytes - never_used};
     pool->idle.calls_seen = stats.allocations + stats.frees;
+    return quiet;
+}
+
+/* While kernels run there is no lull, and the next look finds the memory behind this fence. */
+static void defer_everything(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    if (pool->pages.bytes)
+        sp_quiet_defer(pool, true);
     sp_pool_unlock(pool);
-    return worthwhile;
+    sp_fence_deferred(pool);
+}
+
+static void with_the_preloads_help(sp_pool_t *pool, sp_shrink_t plan, bool quiet)
+{
+    sp_pool_lock(pool);
+    bool sweep = quiet && sp_stats_any_unswept(pool);
+    bool worthwhile = sweep || sp_shrink_has_a_slab(pool, plan);
+    sp_pool_unlock(pool);
+    plan.in_lull = true;
+    if (worthwhile && sp_lull_begin(pool)) {
+        sp_reclaim_trim(pool, plan, sweep);
+        sp_lull_end();
+    } else if (sweep) {
+        defer_everything(pool);
+    }
 }
 
 static void look_at(sp_pool_t *pool)
 {
-    sp_shrink_t plan;
-    bool sweep = false;
-    if (make_plan(pool, &plan, &sweep) && sp_lull_begin(pool)) {
-        sp_reclaim_trim(pool, plan, sweep);
-        sp_lull_end();
+    if (!sp_pool_may_be_alive(pool)) {
+        sp_retire_spaces(pool);
+        return;
     }
+    poll_fences(pool);
+    sp_shrink_t plan;
+    sp_pool_lock(pool);
+    bool quiet = make_plan(pool, &plan);
+    sp_pool_unlock(pool);
+    sp_reclaim_idle(pool, (sp_shrink_t){.keep = plan.keep, .slabs_stay = true}, false);
+    if (SP_LOAD(sp_gate.preloaded) && !sp_gate_is_closed())
+        with_the_preloads_help(pool, plan, quiet);
 }
 
-static void *watch(void *then)
+/*
+ * Pages outlive a device reset, and the program may want their memory for cudaMalloc. A new context
+ * takes longer to start than the time between two ticks.
+ */
+static void tick(bool looks)
 {
+    for (sp_pool_t *pool = sp_pool_newest(); pool && !stopped; pool = pool->next) {
+        if (looks)
+            look_at(pool);
+        else if (!SP_LOAD(pool->door.watched))
+            sp_pool_may_be_alive(pool);
+    }
+    for (size_t i = 0; looks && i < SP_COUNT(chores) && chores[i] && !stopped; i++)
+        chores[i]();
+}
+
+static void *watch(void *unused)
+{
+    int64_t last_look = sp_now();
     for (int period; (period = sp_option_number(SP_OPTION_IDLE_TIME));) {
-        poll(NULL, 0, period);
+        poll(NULL, 0, SP_LOAD(sp_pages_were_ever_mapped) && period > TICK ? TICK : period);
+        bool looks = sp_now() - last_look >= period * SP_MILLISECOND;
         sp_lock(&at_work, SP_RANK_IDLE_THREAD);
-        for (sp_pool_t *pool = sp_pool_newest(); pool && !stopped; pool = pool->next)
-            if (!sp_pool_is_retired(pool) && !sp_gate_is_closed())
-                look_at(pool);
-        if (!stopped)
-            ((void (*)(void))then)();
+        tick(looks);
         sp_unlock(&at_work, SP_RANK_IDLE_THREAD);
+        last_look = looks ? sp_now() : last_look;
     }
     started = false;
-    return NULL;
+    return unused;
 }
 
 /* Registered after the driver's own handler, so it runs first. */
@@ -74,13 +149,24 @@ static void stop(void)
         pthread_mutex_unlock(&at_work);
 }
 
-void sp_idle_start(void (*then)(void))
+static void add_chore(chore_t chore)
 {
+    for (size_t i = 0; i < SP_COUNT(chores); i++) {
+        chore_t known = SP_LOAD(chores[i]);
+        if ((!known && atomic_compare_exchange_strong(&chores[i], &known, chore)) || known == chore)
+            return;
+    }
+}
+
+void sp_idle_start(chore_t chore)
+{
+    if (chore)
+        add_chore(chore);
     if (SP_LIKELY(SP_LOAD(started)) || !sp_option_number(SP_OPTION_IDLE_TIME) ||
         atomic_exchange(&started, true))
         return;
     pthread_t thread;
-    if (atexit(stop) == 0 && sp_background_start(&thread, "streampool", watch, (void *)then))
+    if (atexit(stop) == 0 && sp_background_start(&thread, "streampool", watch, NULL))
         pthread_detach(thread);
     else
         sp_log(SP_LOG_WARN, "cannot start a thread, so idle memory will not be given back");

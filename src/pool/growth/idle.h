@@ -1,4 +1,10 @@
-/* A thread that gives memory back to the driver once it has lain idle for the idle_time option. */
+/*
+ * A thread that gives memory back to the driver once it has lain idle for the idle_time option.
+ *
+ * Unmapping an idle chunk disturbs nothing, so the thread may do that at any time. Fencing a whole
+ * context or returning a slab could ruin a capture or hold up a launch, so the thread does those
+ * only under the preload, which sees both.
+ */
 #ifndef SP_POOL_GROWTH_IDLE_H
 #define SP_POOL_GROWTH_IDLE_H
 

@@ -1,5 +1,6 @@
 #include "pool/growth/reclaim.h"
 
+#include "pool/context/retire.h"
 #include "pool/ledger/registry.h"
 #include "pool/ledger/stats.h"
 #include "pool/ledger/sweep.h"
@@ -41,7 +42,7 @@ streampool_status_t sp_reclaim_sweep_unlocking(sp_pool_t *pool)
 
 /* ---- Trimming ---- */
 
-streampool_status_t sp_reclaim_slabs(sp_pool_t *pool, sp_shrink_t plan, bool sweep)
+streampool_status_t sp_reclaim_idle(sp_pool_t *pool, sp_shrink_t plan, bool sweep)
 {
     sp_lock(&pool->turns.reclaim, SP_RANK_RECLAIM_TURN);
     sp_pool_lock(pool);
@@ -53,9 +54,23 @@ streampool_status_t sp_reclaim_slabs(sp_pool_t *pool, sp_shrink_t plan, bool swe
     return status;
 }
 
+/* With the turn to grow, no thread is about to map pages. */
+static void end_empty_spaces(sp_pool_t *pool)
+{
+    sp_lock(&pool->turns.grow, SP_RANK_GROW_TURN);
+    sp_retire_spaces(pool);
+    sp_pool_lock(pool);
+    bool has_spaces = pool->pages.spaces != NULL;
+    sp_pool_unlock(pool);
+    if (!has_spaces)
+        sp_witness_dismiss(pool);
+    sp_unlock(&pool->turns.grow, SP_RANK_GROW_TURN);
+}
+
 static streampool_status_t trim_in_context(sp_pool_t *pool, sp_shrink_t plan, bool sweep)
 {
-    streampool_status_t status = sp_reclaim_slabs(pool, plan, sweep);
+    streampool_status_t status = sp_reclaim_idle(pool, plan, sweep);
+    end_empty_spaces(pool);
     sp_fence_destroy_spares(pool);
     sp_scrap_free_all(pool);
     return status;
@@ -74,11 +89,14 @@ streampool_status_t sp_reclaim_trim(sp_pool_t *pool, sp_shrink_t plan, bool swee
 /* ---- Memory that others could have ---- */
 
 /*
- * The bytes of the slabs that hold no live block. In the preload's default mode those are the idle
- * slabs, which are counted. Otherwise this takes a look at the start of each slab.
+ * The bytes of the slabs and chunks that hold no live block. In the preload's default mode those
+ * are the idle slabs, which are counted. Otherwise this takes a look at the start of each slab, and
+ * at each range on pages. A pool whose context is gone gives up its pages here.
  */
 static uint64_t releasable_bytes(sp_pool_t *pool)
 {
+    if (!sp_pool_may_be_alive(pool))
+        return 0;
     sp_pool_lock(pool);
     uint64_t bytes = sp_slab_idle_bytes(pool);
     if (pool->captures.bytes || pool->loans.bytes || sp_stats_any_unswept(pool)) {
@@ -89,7 +107,7 @@ static uint64_t releasable_bytes(sp_pool_t *pool)
                 bytes += slab->memory.size;
         }
     }
-    bytes += pool->slabs.leaving_bytes;
+    bytes += pool->slabs.leaving_bytes + sp_pages_unpinned_bytes(&pool->pages);
     sp_pool_unlock(pool);
     return bytes;
 }
@@ -100,6 +118,9 @@ static uint64_t available_bytes(sp_pool_t *pool)
     uint64_t bytes = releasable_bytes(pool);
     sp_pool_lock(pool);
     bytes = sp_max(sp_less(bytes, sp_pending_held(pool)), sp_slab_idle_bytes(pool));
+    const sp_slab_t *initial = pool->slabs.initial;
+    if (initial && initial->marks & SP_MARK_PINNED && sp_slab_is_idle(pool, initial))
+        bytes -= initial->memory.size; /* peers keep that from going back */
     sp_pool_unlock(pool);
     return bytes;
 }
@@ -130,8 +151,8 @@ bool sp_reclaim_is_hopeless(uint64_t size)
     if (sp_cuda.context_device(&device))
         return false;
     for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
-        if (pool->device == device)
-            releasable += releasable_bytes(pool) + (sp_scrap_exists(pool) ? SP_PLAIN_PAGE : 0);
+        if (pool->device == device && !sp_pool_is_retired(pool))
+            releasable += releasable_bytes(pool) + (sp_scrap_exists(pool) ? SP_PAGE : 0);
     return !sp_plain_measure(&driver_free) && size > driver_free + releasable;
 }
 
@@ -142,7 +163,7 @@ static uint64_t largest_block_in(const sp_heap_t *heap)
     if (!range)
         return 0;
     uint64_t size = sp_range_size(range);
-    return sp_max(sp_min(size, SP_PLAIN_SMALL), sp_less(size, sp_range_gap(range, SP_PLAIN_PAGE)));
+    return sp_max(sp_min(size, SP_PLAIN_SMALL), sp_less(size, sp_range_gap(range, SP_PAGE)));
 }
 
 uint64_t sp_reclaim_obtainable(uint64_t driver_free)
@@ -153,12 +174,12 @@ uint64_t sp_reclaim_obtainable(uint64_t driver_free)
     uint64_t available = available_bytes(own);
     uint64_t fresh = driver_free + available;
     for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
-        if (pool != own && pool->device == own->device && sp_pool_may_be_alive(pool))
+        if (pool != own && pool->device == own->device)
             fresh += available_bytes(pool);
 
     sp_pool_lock(own);
     sp_allowance_read_options(own);
-    uint64_t room = sp_less(own->allowance.capacity, sp_less(own->slabs.bytes, available));
+    uint64_t room = sp_less(own->allowance.capacity, sp_less(sp_totals_reserved(own), available));
     uint64_t hole = largest_block_in(&own->reserve.heap);
     sp_pool_unlock(own);
     return sp_max(hole, sp_min(fresh, room));

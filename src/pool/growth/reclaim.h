@@ -12,10 +12,10 @@ streampool_status_t sp_reclaim_sweep_unlocking(sp_pool_t *pool);
 
 /* ---- With no pool locked. ---- */
 
-/* Returns idle slabs, after a sweep if that is asked for. */
+/* Returns idle memory, after a sweep if that is asked for. */
 streampool_status_t sp_reclaim_trim(sp_pool_t *pool, sp_shrink_t plan, bool sweep);
 
-/* The same in an entered pool, leaving the spare events and the scraps. */
-streampool_status_t sp_reclaim_slabs(sp_pool_t *pool, sp_shrink_t plan, bool sweep);
+/* The same in an entered pool, leaving the spare events, the scraps and the empty spaces. */
+streampool_status_t sp_reclaim_idle(sp_pool_t *pool, sp_shrink_t plan, bool sweep);
 
 #endif

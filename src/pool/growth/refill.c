@@ -4,17 +4,18 @@
  *   1. the best fit in the arena's own batches, which its stream need not wait for, in the reserve,
  *      and in neighbours that are partly in each;
  *   2. the same, with the batches whose fences have completed meanwhile, and with small holes too;
- *   3. other streams' batches, behind waits, if much is pending: a wait ties two streams
+ *   3. what quiet streams have left, if that is much, behind the whole context;
+ *   4. other streams' batches, behind waits, if much is pending: a wait ties two streams
  *      together, but growing for ever ahead of a slow device is worse;
- *   4. deferred frees, after waiting for them, if the pool already holds much free memory;
- *   5. a new slab;
- *   6. another stream's batch, however little is pending;
+ *   5. deferred frees, after waiting for them, if the pool already holds much free memory;
+ *   6. new pages or a new slab, for which idle chunks make room, the stream's own among them;
+ *   7. another stream's batch, however little is pending;
  *      from here on a source may wait for the device, so a request that cannot fit stops here;
- *   7. for a plain block, an idle slab that is far too large;
- *   8. everything that any arena holds, after waiting for the whole context;
- *   9. a new slab, after returning the idle ones;
- *  10. freed blocks that are still being sent, after waiting a while for them;
- *  11. a new slab, after returning the idle ones of the device's other pools.
+ *   8. an idle slab that is far too large;
+ *   9. everything that any arena holds, after waiting for the whole context;
+ *  10. new memory, after returning all that is idle;
+ *  11. freed blocks that are still being sent, after waiting a while for them;
+ *  12. new memory, after returning what is idle in the device's other pools.
  *
  * A source is called with no lock held. A source that finds memory cuts the block before dropping
  * the pool's lock, so that no other thread can take the find.
@@ -27,6 +28,7 @@
 #include "pool/growth/shortage.h"
 #include "pool/growth/shrink.h"
 #include "pool/ledger/cut.h"
+#include "pool/ledger/quiet.h"
 #include "pool/ledger/stats.h"
 #include "pool/order/defer.h"
 #include "pool/order/fence.h"
@@ -53,18 +55,28 @@ static streampool_status_t unlock(const sp_refill_t *refill, streampool_status_t
     return status;
 }
 
-/* Whether no wait could find room: neither in a slab of the pool's, nor for a new slab. */
+/* The largest block that the pool's memory could hold, were all of it free. */
+static uint64_t largest_possible(const sp_refill_t *refill)
+{
+    const sp_pool_t *pool = refill->pool;
+    return sp_max(pool->slabs.largest, refill->shape.plain ? 0 : pool->pages.bytes);
+}
+
+/* Whether no wait could find room: neither in the pool's memory, nor for new memory. */
 static bool is_hopeless(const sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
     sp_pool_lock(pool);
-    bool may_merge = sp_stats_any_unswept(pool) || pool->totals.pending;
-    uint64_t free_bytes = pool->slabs.bytes - sp_stats_collect(pool).live_bytes;
-    bool may_fit = may_merge && refill->span <= sp_min(free_bytes, pool->slabs.largest);
-    bool over_limit =
-        refill->span > sp_less(pool->allowance.capacity + free_bytes, pool->slabs.bytes);
+    bool may_merge = sp_stats_any_unswept(pool) || pool->totals.pending || pool->pages.bytes;
+    uint64_t live = sp_stats_collect(pool).live_bytes;
+    uint64_t free_bytes = sp_totals_reserved(pool) - live;
+    bool may_fit = may_merge && refill->span <= sp_min(free_bytes, largest_possible(refill));
+    bool over_limit = refill->span > sp_less(pool->allowance.capacity, live);
+    /* A block on pages can start and end in chunks that other blocks pin. */
+    uint64_t at_its_ends =
+        sp_reserve_is_paged(pool, refill->shape) ? sp_min(free_bytes, 2 * SP_CHUNK_LIMIT) : 0;
     sp_pool_unlock(pool);
-    return !may_fit && (over_limit || sp_reclaim_is_hopeless(refill->span));
+    return !may_fit && (over_limit || sp_reclaim_is_hopeless(sp_less(refill->span, at_its_ends)));
 }
 
 /* ---- Memory that the pool has ---- */
@@ -73,11 +85,13 @@ static streampool_status_t from_own_batches_and_reserve(sp_refill_t *refill)
 {
     sp_arena_t *arena = refill->arena;
     sp_pool_lock(refill->pool);
-    refill->origin->refills++;
+    sp_cut_begin(refill);
     if (!arena)
         return unlock(refill, sp_cut(refill));
-    sp_budget_count_refill(arena, refill->span);
-    sp_fence_take_back_unlocking(arena, MUCH_PENDING + 4 * refill->span);
+    /* While the pool may have to grow, what can go to the reserve should, since it can make room.
+     */
+    bool may_remap = refill->pool->pages.bytes && !sp_budget_is_settled(arena);
+    sp_fence_take_back_unlocking(arena, may_remap ? 0 : MUCH_PENDING + 4 * refill->span);
     return unlock(refill, sp_cut(refill));
 }
 
@@ -89,10 +103,29 @@ static streampool_status_t from_completed_batches(sp_refill_t *refill)
     return unlock(refill, sp_cut_best_fit(refill, 0));
 }
 
+/* Where the gate allows a fence, nothing waits, and the next sources may find the memory. */
+static streampool_status_t from_quiet_streams(sp_refill_t *refill)
+{
+    sp_pool_t *pool = refill->pool;
+    sp_pool_lock(pool);
+    if (!sp_quiet_is_excessive(pool))
+        return unlock(refill, NO_ROOM);
+    sp_quiet_defer(pool, false);
+    if (sp_gate_allows_fences() && sp_wait_can_be_a_fence(pool)) {
+        sp_pool_unlock(pool);
+        sp_fence_deferred(pool);
+        return from_completed_batches(refill);
+    }
+    streampool_status_t status = sp_defer_await_unlocking(pool, 0, &(bool){false});
+    return unlock(refill, status ? status : sp_cut(refill));
+}
+
 /* A deferred free may be a whole slab, which the arena would split without asking the allowance. */
 static bool take_over_unlocking(const sp_refill_t *refill, uint64_t span)
 {
-    return sp_fence_take_over_unlocking(refill->arena, span, !refill->shape.plain);
+    const sp_pool_t *pool = refill->pool;
+    bool deferred_too = !refill->shape.plain && (pool->reserve.why_plain || !pool->slabs.bytes);
+    return sp_fence_take_over_unlocking(refill->arena, span, deferred_too);
 }
 
 /* Only a stream can wait on the device, so a block for any stream takes over no batch. */
@@ -110,7 +143,7 @@ static streampool_status_t from_several_streams(sp_refill_t *refill)
 {
     streampool_status_t status = NO_ROOM;
     sp_pool_lock(refill->pool);
-    int pieces = refill->arena && refill->span <= refill->pool->slabs.largest ? PIECES : 0;
+    int pieces = refill->arena && refill->span <= largest_possible(refill) ? PIECES : 0;
     while (status == NO_ROOM && pieces-- > 0 &&
            take_over_unlocking(refill, sp_max(refill->span / PIECES, SP_GRAIN)))
         status = sp_cut(refill);
@@ -121,7 +154,7 @@ static streampool_status_t from_other_streams_if_much_is_pending(sp_refill_t *re
 {
     sp_pool_t *pool = refill->pool;
     sp_pool_lock(pool);
-    bool much = pool->totals.pending > sp_max(MUCH_PENDING, pool->slabs.bytes / 4);
+    bool much = pool->totals.pending > sp_max(MUCH_PENDING, sp_totals_reserved(pool) / 4);
     bool many = pool->batches.count > MANY_BATCHES;
     sp_pool_unlock(pool);
     streampool_status_t status = much || many ? from_another_stream(refill) : NO_ROOM;
@@ -157,13 +190,27 @@ static streampool_status_t make_room_unlocking(sp_pool_t *pool)
 }
 
 /* The slab's size was within the allowance, but other threads may have used that up meanwhile. */
+static streampool_status_t cut_from_new_slab(sp_refill_t *refill, sp_slab_t *slab)
+{
+    streampool_status_t status = sp_cut(refill);
+    return status == NO_ROOM && slab->state == SP_SLAB_IDLE ? sp_cut_from_idle(refill, slab)
+                                                            : status;
+}
+
 static streampool_status_t grow_and_cut_unlocking(sp_refill_t *refill)
 {
+    sp_pool_t *pool = refill->pool;
     sp_slab_t *slab = NULL;
-    streampool_status_t status = sp_grow_unlocking(refill->pool, refill->shape, &slab);
-    if (status || (status = sp_cut(refill)) != NO_ROOM || slab->state != SP_SLAB_IDLE)
+    streampool_status_t status = sp_grow_measure_unlocking(pool);
+    if (status || (status = sp_grow_initially_unlocking(pool, refill->shape, &slab)) != NO_ROOM)
+        return status ? status : cut_from_new_slab(refill, slab);
+    if (sp_reserve_is_paged(pool, refill->shape) &&
+        (status = sp_commit_unlocking(refill)) != NO_ROOM)
         return status;
-    return sp_cut_from_idle(refill, slab);
+    if (sp_reserve_is_paged(pool, refill->shape) && !refill->last_resort)
+        return NO_ROOM;
+    status = sp_grow_unlocking(pool, refill->shape, &slab);
+    return status ? status : cut_from_new_slab(refill, slab);
 }
 
 /* Idle slabs are returned within the turn, so that no other thread takes the room they leave. */
@@ -172,19 +219,43 @@ static streampool_status_t grow(sp_refill_t *refill, bool return_idle_slabs)
     sp_pool_t *pool = refill->pool;
     sp_lock(&pool->turns.grow, SP_RANK_GROW_TURN);
     sp_pool_lock(pool);
+    if (!refill->shape.plain)
+        sp_commit_choose_backing_unlocking(pool);
     streampool_status_t status = sp_cut(refill); /* the thread before may have made room */
     if (status == NO_ROOM) {
         status = return_idle_slabs ? make_room_unlocking(pool) : STREAMPOOL_SUCCESS;
         if (!status)
             status = grow_and_cut_unlocking(refill);
     }
+    bool has_pages = pool->pages.bytes;
     sp_pool_unlock(pool);
     sp_unlock(&pool->turns.grow, SP_RANK_GROW_TURN);
+    if (has_pages)
+        sp_idle_start(NULL);
     return status;
 }
 
+/* Only the reserve can make room for new pages, so a stream that is idle moves its memory there. */
+static streampool_status_t from_own_arena_by_way_of_reserve(sp_refill_t *refill)
+{
+    sp_pool_t *pool = refill->pool;
+    sp_arena_t *arena = refill->arena;
+    sp_pool_lock(pool);
+    if (!sp_reserve_is_paged(pool, refill->shape) || !arena || !sp_arena_may_hold_a_chunk(arena))
+        return unlock(refill, NO_ROOM);
+    sp_ceiling_note_demand(pool, refill->span);
+    if (!sp_ceiling_excess(pool, sp_plain_pages(refill->span)))
+        return unlock(refill, NO_ROOM);
+    sp_pool_unlock(pool);
+    sp_fence_hand_back(arena, SP_HAND_BACK_ALL);
+    sp_pool_lock(pool);
+    sp_fence_glance_unlocking(arena);
+    sp_fence_take_back_unlocking(arena, 0);
+    return unlock(refill, sp_cut(refill));
+}
+
 /* Without the preload no free returns the surplus, and slabs of ever new sizes would pile up. */
-static streampool_status_t from_new_slab(sp_refill_t *refill)
+static streampool_status_t from_new_memory(sp_refill_t *refill)
 {
     if (refill->shape.plain && !SP_LOAD(sp_gate.preloaded))
         sp_surplus_return(refill->pool);
@@ -274,9 +345,14 @@ static streampool_status_t from_first_of(sp_refill_t *refill, source_t *const *s
 
 static streampool_status_t from_anywhere(sp_refill_t *refill)
 {
-    static source_t *const usual[] = {from_completed_batches, from_other_streams_if_much_is_pending,
-                                      from_deferred_frees,    from_new_slab,
-                                      from_another_stream,    NULL};
+    static source_t *const usual[] = {from_completed_batches,
+                                      from_quiet_streams,
+                                      from_other_streams_if_much_is_pending,
+                                      from_deferred_frees,
+                                      from_own_arena_by_way_of_reserve,
+                                      from_new_memory,
+                                      from_another_stream,
+                                      NULL};
     static source_t *const last_resorts[] = {from_larger_slab, from_sweeps, from_transfers,
                                              from_others, NULL};
     streampool_status_t status = from_own_batches_and_reserve(refill);
@@ -286,9 +362,11 @@ static streampool_status_t from_anywhere(sp_refill_t *refill)
     if (!(status = sp_pool_enter(refill->pool, &entrance)))
         status = from_first_of(refill, usual);
     /* Another thread may have freed a fitting block just now, which is worth one more look. */
-    if (status == NO_ROOM)
+    refill->last_resort = status == NO_ROOM;
+    if (refill->last_resort)
         status = is_hopeless(refill) ? from_completed_batches(refill)
                                      : from_first_of(refill, last_resorts);
+    refill->last_resort = false;
     sp_pool_leave(entrance);
     return status;
 }

@@ -50,7 +50,7 @@ static uint64_t idle_but_mapped(sp_pool_t *pool)
 static const char *advice(sp_pool_t *pool, const streampool_stats_t *stats, uint64_t size)
 {
     const sp_allowance_t *allowance = &pool->allowance;
-    uint64_t could_have = sp_min(allowance->capacity, allowance->on_device);
+    uint64_t could_have = sp_allowance_could_have(allowance);
     uint64_t needed = stats->live_bytes + pool->slabs.rest_bytes + size;
     uint64_t full = could_have - could_have / FULL_WITHIN_A_SHARE;
     uint64_t mapped = idle_but_mapped(pool);
@@ -58,6 +58,9 @@ static const char *advice(sp_pool_t *pool, const streampool_stats_t *stats, uint
         return "graphs or transfers hold the pending bytes; release them first";
     if (needed <= could_have && mapped && needed + stats->pending_bytes + mapped > full)
         return "peers may still map the slab of initial_size; make it larger, or leave it out";
+    if (needed <= full && pool->pages.bytes > pool->slabs.bytes)
+        return "live blocks pin the pages that the free memory lies on; free some of the small "
+               "ones";
     if (needed <= full)
         return "live blocks split the free memory; free some, or set initial_size to make one slab";
     if (allowance->limited && allowance->capacity <= allowance->on_device)

@@ -1,7 +1,57 @@
 #include "pool/growth/shrink.h"
 
+#include "pool/context/retire.h"
 #include "pool/pool.h"
 #include "trace/trace.h"
+
+/* ---- Pages ---- */
+
+/* Moves each chunk to the other stack once it is unmapped, and stops at a failure. */
+static streampool_status_t unmap_each(sp_range_t **chunks, sp_range_t **unmapped)
+{
+    streampool_status_t status = STREAMPOOL_SUCCESS;
+    for (const sp_range_t *chunk;
+         (chunk = *chunks) &&
+         !(status = sp_paged_unmap(sp_range_start(chunk), sp_range_size(chunk)));) {
+        sp_trace_row(SP_ACTION_UNMAP, sp_range_start(chunk), sp_range_size(chunk), NULL);
+        sp_range_push(unmapped, sp_range_pop(chunks));
+    }
+    return status;
+}
+
+static streampool_status_t unmap_unlocking(sp_pool_t *pool, sp_range_t *chunks)
+{
+    if (!chunks)
+        return STREAMPOOL_SUCCESS;
+    sp_range_t *unmapped = NULL;
+    sp_retire_hold_off(pool);
+    sp_pool_unlock(pool);
+    streampool_status_t status = unmap_each(&chunks, &unmapped);
+    sp_pool_lock(pool);
+    pool->totals.returns += unmapped != NULL;
+    for (sp_range_t *chunk; (chunk = sp_range_pop(&unmapped));)
+        sp_pages_finish_leaving(pool, chunk, true);
+    for (sp_range_t *chunk; (chunk = sp_range_pop(&chunks));)
+        sp_pages_finish_leaving(pool, chunk, false);
+    sp_retire_allow_unlocking(pool);
+    return status;
+}
+
+streampool_status_t sp_shrink_pages_unlocking(sp_pool_t *pool, uint64_t wanted, sp_run_t spared)
+{
+    return unmap_unlocking(pool, sp_pages_set_aside(pool, wanted, UINT64_MAX, spared));
+}
+
+static streampool_status_t return_pages_unlocking(sp_pool_t *pool, sp_shrink_t plan)
+{
+    uint64_t most = sp_less(sp_totals_staying(pool), plan.keep);
+    sp_range_t *chunks = sp_pages_set_aside(pool, most, most, (sp_run_t){0});
+    if (chunks && !plan.last_resort)
+        sp_ceiling_restart(pool);
+    return unmap_unlocking(pool, chunks);
+}
+
+/* ---- Slabs ---- */
 
 /* The trace's row comes first, since the driver may give the addresses to another pool at once. */
 static streampool_status_t return_memory(const sp_plain_t *memory)
@@ -15,7 +65,7 @@ static streampool_status_t return_memory(const sp_plain_t *memory)
 
 static bool may_go(const sp_pool_t *pool, const sp_slab_t *slab, sp_shrink_t plan)
 {
-    uint64_t staying = sp_slabs_staying(&pool->slabs) - slab->memory.size;
+    uint64_t staying = sp_totals_staying(pool) - slab->memory.size;
     return staying >= plan.keep && !(slab->marks & SP_MARK_PINNED) &&
            (plan.last_resort || !(slab->marks & SP_MARK_PROGRAM));
 }
@@ -38,13 +88,13 @@ static sp_slab_t *choose(sp_pool_t *pool, sp_shrink_t plan)
     return slab && sp_slab_is_idle(pool, slab) && may_go(pool, slab, plan) ? slab : NULL;
 }
 
-bool sp_shrink_is_possible(sp_pool_t *pool, sp_shrink_t plan)
+bool sp_shrink_has_a_slab(sp_pool_t *pool, sp_shrink_t plan)
 {
     return choose(pool, plan) != NULL;
 }
 
 /* Other threads may go on making slabs idle, so this returns only as much as was idle at first. */
-streampool_status_t sp_shrink_unlocking(sp_pool_t *pool, sp_shrink_t plan)
+static streampool_status_t return_slabs_unlocking(sp_pool_t *pool, sp_shrink_t plan)
 {
     streampool_status_t status = STREAMPOOL_SUCCESS;
     uint64_t left = sp_slab_idle_bytes(pool);
@@ -59,4 +109,13 @@ streampool_status_t sp_shrink_unlocking(sp_pool_t *pool, sp_shrink_t plan)
         sp_slab_finish_return(pool, slab, !status);
     }
     return status;
+}
+
+/* ---- Both ---- */
+
+streampool_status_t sp_shrink_unlocking(sp_pool_t *pool, sp_shrink_t plan)
+{
+    streampool_status_t status =
+        plan.pages_stay ? STREAMPOOL_SUCCESS : return_pages_unlocking(pool, plan);
+    return status || plan.slabs_stay ? status : return_slabs_unlocking(pool, plan);
 }

@@ -1,21 +1,26 @@
-/* Giving slabs back to the store. */
+/* Giving slabs and chunks back to the store. */
 #ifndef SP_POOL_GROWTH_SHRINK_H
 #define SP_POOL_GROWTH_SHRINK_H
 
 #include "pool/ledger/types.h"
 
-/* Which idle slabs go back. Zeroed memory means all that ordinarily may. */
+/* Which idle memory goes back. Zeroed memory means all that ordinarily may. */
 typedef struct sp_shrink {
-    uint64_t keep;      /* at least this many bytes of slabs stay */
+    uint64_t keep;      /* at least this many bytes stay reserved */
     uint64_t keep_idle; /* up to this many bytes stay idle, in the slabs that were used last */
-    bool last_resort;   /* the initial slab goes too, and those that the program's UCX exported */
-    bool in_lull;       /* the caller has begun a lull, and a launch that waits ends the work */
+    bool pages_stay;
+    bool slabs_stay;  /* so nothing waits for the device, and the pool need not be entered */
+    bool last_resort; /* the initial slab goes too, and those that the program's UCX exported */
+    bool in_lull;     /* the caller has begun a lull, and a launch that waits ends the work */
 } sp_shrink_t;
 
 /* The initial slab stays once peers may have mapped it. The caller has entered the pool. */
 streampool_status_t sp_shrink_unlocking(sp_pool_t *pool, sp_shrink_t plan);
 
 /* Whether the plan would return any slab. */
-bool sp_shrink_is_possible(sp_pool_t *pool, sp_shrink_t plan);
+bool sp_shrink_has_a_slab(sp_pool_t *pool, sp_shrink_t plan);
+
+/* Makes room: unmaps at least `wanted` bytes if it can, none of them `spared`. */
+streampool_status_t sp_shrink_pages_unlocking(sp_pool_t *pool, uint64_t wanted, sp_run_t spared);
 
 #endif

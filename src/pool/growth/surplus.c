@@ -36,10 +36,10 @@ static bool plan_unlocking(sp_pool_t *pool, sp_shrink_t *plan, bool *sweep)
     uint64_t allowed = sp_allowance_for_spare_bytes(pool);
     uint64_t spare = sp_allowance_spare_bytes(pool);
     pool->surplus = (sp_surplus_t){sp_min(allowed, spare + spare / 4), sp_now()};
-    *plan = (sp_shrink_t){.keep_idle = allowed};
+    *plan = (sp_shrink_t){.keep_idle = allowed, .pages_stay = true};
     *sweep = spare > allowed && sp_pending_sweepable(pool);
     /* If another thread is returning this free's slab, the turn to reclaim waits for that. */
-    return spare > allowed || sp_shrink_is_possible(pool, *plan);
+    return spare > allowed || sp_shrink_has_a_slab(pool, *plan);
 }
 
 /* A failure here is not the free's. The slabs stay, for a later free or for a shortage. */
@@ -61,7 +61,7 @@ void sp_surplus_return(sp_pool_t *pool)
         bool has_surplus = plan_unlocking(pool, &plan, &sweep);
         sp_pool_unlock(pool);
         if (has_surplus)
-            sp_reclaim_slabs(pool, plan, sweep);
+            sp_reclaim_idle(pool, plan, sweep);
     }
     sp_pool_leave(entrance);
 }

@@ -5,6 +5,7 @@
 
 enum {
     STRANDABLE_SHARE = 16,
+    WIDE_SHARE = 32,
     SPARE_SHARE = 8,
     /* A block that reuses a slab whole leaves at most this share of its own size unused. */
     SLACK_SHARE = 8,
@@ -23,11 +24,21 @@ void sp_allowance_read_options(sp_pool_t *pool)
     allowance->step = sp_option_bytes(SP_OPTION_SLAB_SIZE, pool->device_bytes);
 }
 
+uint64_t sp_allowance_room(const sp_pool_t *pool)
+{
+    return sp_less(sp_allowance_could_have(&pool->allowance), sp_totals_reserved(pool));
+}
+
 /* ---- Stranded memory ---- */
+
+bool sp_allowance_covers_wide(const sp_pool_t *pool, uint64_t bytes)
+{
+    return pool->pages.wide_bytes + bytes <= sp_allowance_could_have(&pool->allowance) / WIDE_SHARE;
+}
 
 bool sp_allowance_covers(const sp_pool_t *pool, uint64_t bytes)
 {
-    uint64_t could_have = sp_min(pool->allowance.on_device, pool->allowance.capacity);
+    uint64_t could_have = sp_allowance_could_have(&pool->allowance);
     return pool->slabs.strandable_bytes + bytes <= could_have / STRANDABLE_SHARE;
 }
 
@@ -40,7 +51,7 @@ bool sp_allowance_lets_take_whole(const sp_pool_t *pool, sp_shape_t shape, const
 bool sp_allowance_lets_split(const sp_pool_t *pool, sp_shape_t shape, const sp_slab_t *slab)
 {
     uint64_t size = slab->memory.size;
-    if (!shape.plain || size <= SP_PLAIN_PAGE)
+    if ((!shape.plain && pool->reserve.why_plain) || size <= SP_PAGE)
         return true;
     uint64_t largest = sp_max(sp_plain_pages(pool->allowance.step), MOST_PINNED * shape.size);
     return size <= largest && sp_allowance_covers(pool, size);
@@ -58,6 +69,6 @@ uint64_t sp_allowance_for_spare_bytes(const sp_pool_t *pool)
 {
     if (pool->allowance.limited)
         return pool->allowance.capacity;
-    uint64_t in_use = pool->slabs.bytes - sp_allowance_spare_bytes(pool);
+    uint64_t in_use = sp_totals_reserved(pool) - sp_allowance_spare_bytes(pool);
     return sp_less(pool->allowance.on_device, in_use) / SPARE_SHARE;
 }

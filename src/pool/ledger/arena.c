@@ -19,7 +19,7 @@ uint64_t sp_arena_carve(sp_arena_t *arena, sp_shape_t shape)
     uint64_t size = sp_cache_round(shape.size);
     sp_range_t *range = sp_cache_find(&arena->cache, size);
     if (SP_UNLIKELY(range && sp_range_gap(range, shape.alignment) + size > sp_range_size(range)))
-        range = sp_cache_find(&arena->cache, sp_shape_span(shape));
+        range = sp_cache_find_for(&arena->cache, size, sp_shape_span(shape));
     return range ? sp_arena_cut(arena, range, shape) : 0;
 }
 
@@ -34,6 +34,9 @@ static void account(sp_arena_t *arena)
     sp_totals_note_peak(pool, cached_by_others + sp_min(arena->fewest_cached, arena->cache.bytes));
     arena->accounted_cached = arena->cache.bytes;
     pool->totals.cached_in_arenas = cached_by_others + arena->cache.bytes;
+    if (arena->accounted_allocations != arena->origin.allocations)
+        arena->last_active = pool->totals.refills;
+    arena->accounted_allocations = arena->origin.allocations;
 }
 
 void sp_arena_lock_and_account(sp_arena_t *arena)
@@ -49,6 +52,16 @@ void sp_arena_account_and_unlock(sp_arena_t *arena)
         arena->budget.for_many_holes = 0;
     account(arena);
     sp_arena_unlock(arena);
+}
+
+bool sp_arena_may_hold_a_chunk(sp_arena_t *arena)
+{
+    const sp_heap_t *heaps = arena->cache.heaps;
+    sp_arena_lock_and_account(arena);
+    bool may = !sp_arena_has_many_holes(arena) &&
+               (heaps[SP_TIER_COARSE].bytes || sp_heap_largest(&heaps[SP_TIER_FINE]) >= SP_PAGE);
+    sp_arena_account_and_unlock(arena);
+    return may;
 }
 
 /* ---- Opening ---- */
@@ -111,6 +124,7 @@ sp_arena_t *sp_arena_open(sp_pool_t *pool, sp_stream_t stream)
         return NULL;
     arena->stream = stream;
     arena->references = 1;
+    arena->last_active = pool->totals.refills;
     arena->life = SP_LIFE_RUNNING;
     arena->suspicion = (sp_suspicion_t){0};
     sp_batch_list_init(&arena->batches, arena);

@@ -33,7 +33,7 @@ struct sp_arena {
 
     /* Guarded by `lock`. */
     SP_CACHE_ALIGNED sp_biased_lock_t lock;
-    sp_use_t *owed;         /* uses of freed blocks, which end at this stream's next fence */
+    sp_use_t *owed; /* uses that end at this stream's next fence; changed under both locks */
     uint64_t fewest_cached; /* since the last accounting, to find the pool's peak */
     sp_budget_t budget;     /* but see its own rules */
     sp_cache_t cache;
@@ -44,7 +44,9 @@ struct sp_arena {
     size_t references;         /* threads, bindings, recipients and uses that point here */
     size_t bindings;           /* of those */
     uint64_t accounted_cached; /* the arena's part of the pool's `cached_in_arenas` */
-    sp_life_t life;            /* written by the stream's own thread, which needs no lock to read */
+    uint64_t accounted_allocations;
+    uint64_t last_active; /* the pool's count of refills when the stream was last seen at work */
+    sp_life_t life;       /* written by the stream's own thread, which needs no lock to read */
     sp_batch_list_t batches;
     sp_suspicion_t suspicion;
 
@@ -110,7 +112,7 @@ void sp_arena_account_and_unlock(sp_arena_t *arena);
 /* Whether a look at each free range of the arena would take longer than a new slab does. */
 SP_INLINE bool sp_arena_has_many_holes(const sp_arena_t *arena)
 {
-    return arena->cache.heap.count > 8192;
+    return arena->cache.heaps[SP_TIER_FINE].count > 8192;
 }
 
 SP_INLINE bool sp_arena_is_over_budget(const sp_arena_t *arena)
@@ -162,6 +164,9 @@ SP_INLINE bool sp_arena_put(sp_arena_t *arena, sp_claim_t claim)
 }
 
 /* ---- With the pool's lock held. ---- */
+
+/* Whether handing everything back might make a chunk idle, and would not take long. */
+bool sp_arena_may_hold_a_chunk(sp_arena_t *arena);
 
 /* An arena with one reference, for a stream that has none yet. NULL if host memory ran out. */
 sp_arena_t *sp_arena_open(sp_pool_t *pool, sp_stream_t stream);

@@ -128,12 +128,27 @@ static void check_slab_states(audit_t *audit, sp_pool_t *pool)
             "the totals of the slabs' states are wrong");
 }
 
+static void check_pages(audit_t *audit, const sp_pages_t *pages)
+{
+    uint64_t bytes = 0;
+    for (sp_tier_t tier = 0; tier < SP_TIERS; tier++) {
+        report(audit, sp_heap_check(&pages->free[tier]));
+        report(audit, sp_heap_check(&pages->vacant[tier]));
+    }
+    for (const sp_space_t *space = pages->spaces; space; space = space->next)
+        SP_SPACE_EACH_RUN (run, space)
+            bytes += run.size;
+    require(audit, bytes == pages->bytes, "the total of the chunks is wrong");
+}
+
 const char *sp_audit(sp_pool_t *pool)
 {
     SP_ASSERT_LOCKED(pool);
     audit_t audit = {sp_heap_check(&pool->reserve.heap), 0};
-    if (!SP_LOAD(pool->retired))
+    if (!SP_LOAD(pool->retired)) {
         check_slab_states(&audit, pool);
+        check_pages(&audit, &pool->pages);
+    }
     check_batches(&audit, pool);
     check_arenas(&audit, pool);
     check_captures(&audit, pool);
@@ -144,34 +159,56 @@ const char *sp_audit(sp_pool_t *pool)
 
 /* ---- At rest ---- */
 
-/* Returns the slab's live bytes. */
-static uint64_t check_slab(audit_t *audit, const sp_slab_t *slab)
+/* Returns the chain's live bytes. */
+static uint64_t check_chain(audit_t *audit, sp_range_t *first, sp_run_t addresses)
 {
-    uint64_t address = slab->memory.start;
+    uint64_t address = addresses.start;
     uint64_t live = 0;
     const sp_range_t *left = NULL;
-    for (sp_range_t *range = slab->first; range; left = range, range = sp_range_right(range)) {
+    for (sp_range_t *range = first; range; left = range, range = sp_range_right(range)) {
         bool is_live = SP_LOAD(range->origin) != NULL;
         require(audit, sp_range_start(range) == address && SP_LOAD(range->left) == left,
-                "a slab's ranges do not follow each other");
+                "a chain's ranges do not follow each other");
         require(audit, sp_map_find(address) == (is_live ? range : NULL),
                 "the map disagrees with a range");
+        require(audit, !is_live || sp_tier_of(range) <= sp_tier_for(sp_range_size(range)),
+                "a small block lies in the coarse tier");
         live += is_live ? sp_range_size(range) : 0;
         address = sp_range_end(range);
     }
-    require(audit, address == slab->memory.start + slab->memory.size,
-            "a slab's ranges do not fill the slab");
+    require(audit, address == sp_run_end(addresses), "a chain's ranges do not fill its addresses");
     return live;
+}
+
+/* Exactly the addresses that are not vacant have chunks. */
+static void check_table(audit_t *audit, const sp_pages_t *pages, const sp_space_t *space)
+{
+    sp_run_t mapped = sp_space_next_mapped(space, space->addresses.start);
+    for (const sp_range_t *range = space->first; range; range = sp_range_right(range)) {
+        uint64_t start = sp_range_start(range);
+        if (mapped.size && start >= sp_run_end(mapped))
+            mapped = sp_space_next_mapped(space, start);
+        bool has_chunks = start >= mapped.start && sp_range_end(range) <= sp_run_end(mapped);
+        bool has_none = !mapped.size || sp_range_end(range) <= mapped.start;
+        require(audit, sp_heap_has(&pages->vacant[space->tier], range) ? has_none : has_chunks,
+                "the table of chunks disagrees with a range");
+    }
 }
 
 const char *sp_audit_at_rest(sp_pool_t *pool)
 {
     audit_t audit = {sp_audit(pool), 0};
     uint64_t in_slabs = 0;
-    uint64_t live_in_slabs = 0;
+    uint64_t live_in_chains = 0;
     SP_LIST_EACH (link, &pool->slabs.all) {
-        in_slabs += sp_slab_at(link)->memory.size;
-        live_in_slabs += check_slab(&audit, sp_slab_at(link));
+        const sp_slab_t *slab = sp_slab_at(link);
+        in_slabs += slab->memory.size;
+        live_in_chains +=
+            check_chain(&audit, slab->first, (sp_run_t){slab->memory.start, slab->memory.size});
+    }
+    for (const sp_space_t *space = pool->pages.spaces; space; space = space->next) {
+        live_in_chains += check_chain(&audit, space->first, space->addresses);
+        check_table(&audit, &pool->pages, space);
     }
     uint64_t live_at_origins = sp_origin_live(&pool->any_stream);
     SP_LIST_EACH (link, &pool->arenas.all) {
@@ -182,7 +219,9 @@ const char *sp_audit_at_rest(sp_pool_t *pool)
     uint64_t free_bytes =
         sp_totals_in_reserve(pool) + pool->totals.cached_in_arenas + pool->totals.pending;
     require(&audit, in_slabs == pool->slabs.bytes, "the slabs' total is wrong");
-    require(&audit, live_in_slabs == live_at_origins && live_in_slabs + free_bytes == in_slabs,
+    require(&audit,
+            live_in_chains == live_at_origins &&
+                live_in_chains + free_bytes == sp_totals_reserved(pool),
             "bytes were lost, or are counted twice");
     return audit.fault;
 }

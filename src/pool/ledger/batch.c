@@ -29,7 +29,7 @@ sp_batch_t *sp_batch_find_range(sp_pool_t *pool, uint64_t span, bool deferred_to
             continue;
         SP_LIST_EACH (link, &sp_batch_list_at(list_link)->batches) {
             sp_batch_t *batch = sp_batch_at(link);
-            if (batch->can_be_taken_over && batch->parcel.largest >= span)
+            if (batch->can_be_taken_over && sp_parcel_could_hold(&batch->parcel, span))
                 return batch;
         }
     }

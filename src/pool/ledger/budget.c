@@ -17,23 +17,38 @@ enum {
     REFILLS_BEFORE_EARNING = 512,
     /* Bytes must leave and return this many times before the arena may keep them. */
     TRIPS_TO_EARN = 8,
-    /*
-     * An explicit stream can be destroyed unseen, and then its arena's memory waits for a sweep. So
-     * the arena keeps nothing until this many fences have shown that the stream is here to stay.
-     */
-    PROBATION_FENCES = 32
+    /* The most that an arena can earn, as a share of the device. */
+    EARNED_SHARE = 64,
+    /* So many threads are admitted at once. Each further arena needs a step more fences. */
+    ADMITTED_AT_ONCE = 4,
+    FENCES_IN_A_STEP = 32,
+    MOST_STEPS = 32,
+    /* While the pool grows, the arenas' budgets come to this share of it between them. */
+    CACHED_SHARE = 16,
+    /* But each has this share of arena_size, which is all that an arena gets that only frees. */
+    LEAST_SHARE = 16
 };
 
 static bool keeps_nothing(const sp_arena_t *arena)
 {
-    bool on_probation = arena->stream.kind == STREAMPOOL_ARENA_STREAM && !arena->bindings &&
-                        arena->batches.fences_recorded < PROBATION_FENCES;
-    return on_probation || !arena->pool->budgets.base;
+    bool trusted =
+        arena->budget.admitted || arena->bindings || arena->stream.kind == STREAMPOOL_ARENA_LEGACY;
+    return !trusted || !arena->pool->budgets.base;
 }
 
-static bool may_earn(const sp_arena_t *arena)
+bool sp_budget_is_settled(const sp_arena_t *arena)
 {
     return arena->budget.refills_since_growth >= REFILLS_BEFORE_EARNING;
+}
+
+static uint64_t least_limit(const sp_arena_t *arena)
+{
+    const sp_budgets_t *budgets = &arena->pool->budgets;
+    if (arena->bindings || sp_budget_is_settled(arena))
+        return budgets->base;
+    uint64_t for_all = sp_max(budgets->base, sp_totals_reserved(arena->pool) / CACHED_SHARE);
+    uint64_t share = arena->budget.largest_span ? for_all / sp_max(budgets->admitted, 1) : 0;
+    return sp_min(budgets->base, sp_max(share, budgets->base / LEAST_SHARE));
 }
 
 static void set_limit(sp_arena_t *arena, uint64_t limit)
@@ -41,15 +56,15 @@ static void set_limit(sp_arena_t *arena, uint64_t limit)
     SP_ASSERT_LOCKED(arena->pool);
     sp_budget_t *budget = &arena->budget;
     uint64_t base = arena->pool->budgets.base;
-    SP_STORE(budget->limit, keeps_nothing(arena) ? 0 : sp_max(limit, base));
+    SP_STORE(budget->limit, keeps_nothing(arena) ? 0 : sp_max(limit, least_limit(arena)));
     SP_STORE(budget->idle_limit,
              base + sp_min(SPANS_KEPT_IDLE * budget->largest_span, IDLE_LIMIT_LIMIT));
 }
 
 void sp_budget_restart_all(sp_pool_t *pool)
 {
-    pool->budgets = (sp_budgets_t){sp_option_bytes(SP_OPTION_ARENA_SIZE, pool->device_bytes),
-                                   sp_option_bytes(SP_OPTION_DEFERRED_SIZE, pool->device_bytes)};
+    pool->budgets.base = sp_option_bytes(SP_OPTION_ARENA_SIZE, pool->device_bytes);
+    pool->budgets.deferred_limit = sp_option_bytes(SP_OPTION_DEFERRED_SIZE, pool->device_bytes);
     SP_LIST_EACH (link, &pool->arenas.all) {
         sp_arena_t *arena = sp_arena_at(link);
         arena->budget.refills_since_growth = 0;
@@ -61,14 +76,40 @@ void sp_budget_reset(sp_arena_t *arena)
 {
     sp_budget_t *budget = &arena->budget;
     budget->handed_back = budget->largest_span = budget->refills_since_growth = 0;
-    budget->lot_start = budget->for_many_holes = 0;
+    budget->lot_start = budget->for_many_holes = budget->fences = 0;
+    arena->pool->budgets.admitted -= budget->admitted;
+    budget->admitted = false;
     set_limit(arena, 0);
+}
+
+/* An explicit stream is the more likely to be short-lived, and so always needs one step. */
+static bool admit_if_due(sp_arena_t *arena)
+{
+    sp_budgets_t *budgets = &arena->pool->budgets;
+    uint64_t steps = sp_less(budgets->admitted + 1, ADMITTED_AT_ONCE) +
+                     (arena->stream.kind == STREAMPOOL_ARENA_STREAM);
+    if (arena->budget.admitted || arena->stream.kind == STREAMPOOL_ARENA_LEGACY ||
+        arena->life != SP_LIFE_RUNNING ||
+        arena->budget.fences < sp_min(steps, MOST_STEPS) * FENCES_IN_A_STEP)
+        return false;
+    arena->budget.admitted = true;
+    budgets->admitted++;
+    set_limit(arena, 0);
+    return true;
+}
+
+bool sp_budget_count_fence(sp_arena_t *arena)
+{
+    arena->budget.fences++;
+    return admit_if_due(arena);
 }
 
 void sp_budget_count_refill(sp_arena_t *arena, uint64_t span)
 {
     arena->budget.refills_since_growth++;
     arena->budget.largest_span = sp_max(arena->budget.largest_span, span);
+    admit_if_due(arena);
+    set_limit(arena, SP_LOAD(arena->budget.limit));
 }
 
 uint64_t sp_budget_lot_size(const sp_arena_t *arena)
@@ -79,10 +120,12 @@ uint64_t sp_budget_lot_size(const sp_arena_t *arena)
 void sp_budget_earn(sp_arena_t *arena, uint64_t bytes)
 {
     sp_budget_t *budget = &arena->budget;
-    uint64_t missed = may_earn(arena) ? sp_min(bytes, budget->handed_back) : 0;
+    uint64_t missed = sp_budget_is_settled(arena) ? sp_min(bytes, budget->handed_back) : 0;
     budget->handed_back -= missed;
-    uint64_t limit = SP_LOAD(budget->limit) + missed / TRIPS_TO_EARN;
-    set_limit(arena, sp_min(limit, arena->pool->slabs.bytes));
+    uint64_t limit = SP_LOAD(budget->limit);
+    uint64_t most =
+        sp_min(sp_totals_reserved(arena->pool), arena->pool->device_bytes / EARNED_SHARE);
+    set_limit(arena, sp_max(limit, sp_min(limit + missed / TRIPS_TO_EARN, most)));
 }
 
 static uint64_t hole_size(const sp_arena_t *arena)
@@ -91,7 +134,7 @@ static uint64_t hole_size(const sp_arena_t *arena)
     if (keeps_nothing(arena) || sp_budget_is_mostly_idle(&arena->budget, arena->cache.bytes, live))
         return 0;
     uint64_t usual = sp_min(SPANS_IN_A_HOLE * arena->budget.largest_span, HOLE_SIZE_LIMIT);
-    return sp_max(LOT_SIZE, may_earn(arena) ? sp_min(usual, live) : 0);
+    return sp_max(LOT_SIZE, sp_budget_is_settled(arena) ? sp_min(usual, live) : 0);
 }
 
 sp_keep_t sp_budget_keep(sp_arena_t *arena)

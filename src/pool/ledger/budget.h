@@ -2,9 +2,16 @@
  * How much free memory an arena may keep to itself.
  *
  * Memory that an arena keeps is out of other streams' reach, and draws the arena's blocks away from
- * better fits elsewhere. But handing memory back costs a fence. So an arena's budget starts at the
- * arena_size option, and drops to that again whenever the pool has to grow. Once the pool has long
- * stopped growing, the budget rises each time that the arena has to fetch what it handed back.
+ * better fits elsewhere. But handing memory back costs a fence. So while the pool grows, an arena's
+ * budget is at most the arena_size option, and less if many arenas share a small pool. Once the
+ * pool has long stopped growing, the budget rises each time that the arena has to fetch what it
+ * handed back. The next growth takes that away again.
+ *
+ * A stream can go quiet, or be destroyed unseen, and its arena's memory then waits for the whole
+ * context. So an arena has a budget of 0 until it is admitted. The first few threads are admitted
+ * at once. Any other arena must first record enough fences to show that its stream is busy, and
+ * each arena that is admitted raises that bar. quiet.h deals with what gets left behind all the
+ * same.
  *
  * An arena over its budget hands back everything but its holes: the small free ranges between its
  * own live blocks. Elsewhere, a hole could not merge with its neighbours when those are freed. An
@@ -26,6 +33,8 @@ typedef struct sp_budget {
     uint64_t for_many_holes;     /* the limit that the holes need while they are very many, or 0 */
     uint64_t largest_span;       /* that the arena needed a refill for */
     uint64_t refills_since_growth;
+    uint64_t fences; /* that the arena has recorded since its last reset */
+    bool admitted;
     uint64_t lot_start; /* the address after the last refill's block, if that was small; or 0 */
 } sp_budget_t;
 
@@ -33,6 +42,7 @@ typedef struct sp_budget {
 typedef struct sp_budgets {
     uint64_t base;           /* the arena_size option */
     uint64_t deferred_limit; /* the deferred_size option */
+    uint64_t admitted;       /* how many arenas are */
 } sp_budgets_t;
 
 SP_INLINE bool sp_budget_is_mostly_idle(const sp_budget_t *budget, uint64_t cached, uint64_t live)
@@ -50,11 +60,17 @@ SP_INLINE bool sp_budget_is_exceeded(const sp_budget_t *budget, uint64_t cached,
 /* Reads the options again, and takes every budget back to its start. For after the pool grew. */
 void sp_budget_restart_all(sp_pool_t *pool);
 
-/* Forgets all that the arena has earned and needed. */
+/* Forgets all that the arena has earned and needed, and its admission. */
 void sp_budget_reset(sp_arena_t *arena);
+
+/* Counts a fence that the arena has recorded. Returns whether that has admitted the arena. */
+bool sp_budget_count_fence(sp_arena_t *arena);
 
 /* Counts a refill that is about to look for `span` bytes. */
 void sp_budget_count_refill(sp_arena_t *arena, uint64_t span);
+
+/* Whether the pool has long stopped growing, as the arena sees it. */
+bool sp_budget_is_settled(const sp_arena_t *arena);
 
 /* How much a refill for a small block fetches, so that the next small blocks find room: a lot. */
 uint64_t sp_budget_lot_size(const sp_arena_t *arena);

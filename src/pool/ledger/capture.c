@@ -102,7 +102,7 @@ void sp_capture_put(sp_capture_t *capture, sp_lane_t *lane, sp_range_t *block)
 uint64_t sp_capture_issue(sp_capture_t *capture, sp_lane_t *lane, sp_shape_t shape)
 {
     sp_pool_t *pool = capture->pool;
-    sp_range_t *range = sp_cache_find(&lane->cache, sp_shape_span(shape));
+    sp_range_t *range = sp_cache_find_for(&lane->cache, shape.size, sp_shape_span(shape));
     if (range)
         range = sp_cache_carve(&lane->cache, range, sp_cache_round(shape.size), shape.alignment);
     if (!range)

@@ -4,15 +4,26 @@
 #include "pool/pool.h"
 #include "range/row.h"
 
+void sp_cut_begin(const sp_refill_t *refill)
+{
+    SP_ASSERT_LOCKED(refill->pool);
+    refill->origin->refills++;
+    refill->pool->totals.refills++;
+    if (refill->arena) {
+        refill->arena->last_active = refill->pool->totals.refills;
+        sp_budget_count_refill(refill->arena, refill->span);
+    }
+}
+
 /* A small block comes with a lot, so that the next small blocks find room in the arena. */
-static streampool_status_t cut_from_row(sp_refill_t *refill, sp_row_t row)
+static streampool_status_t cut_from_row(sp_refill_t *refill, sp_heap_t *heap, sp_row_t row)
 {
     sp_arena_t *arena = refill->arena;
     uint64_t size = sp_cache_round(refill->shape.size);
     uint64_t needed = sp_range_gap(row.first, refill->shape.alignment) + size;
     bool small = refill->span <= SP_CACHE_SMALL;
     uint64_t wanted = sp_max(needed, small ? sp_budget_lot_size(arena) : 0);
-    if (!sp_row_join(&arena->cache, &refill->pool->reserve.heap, row, wanted) ||
+    if (!sp_row_join(&arena->cache, heap, row, wanted) ||
         !(refill->address = sp_arena_cut(arena, row.first, refill->shape)))
         return SP_FAIL_HOST_MEMORY();
     sp_reserve_note_low_mark(refill->pool);
@@ -23,23 +34,34 @@ static streampool_status_t cut_from_row(sp_refill_t *refill, sp_row_t row)
     return STREAMPOOL_SUCCESS;
 }
 
-static streampool_status_t cut_for_arena(sp_refill_t *refill, uint64_t smallest)
+static streampool_status_t cut_from_offer(sp_refill_t *refill, sp_offer_t offer, uint64_t smallest)
 {
     sp_pool_t *pool = refill->pool;
-    sp_arena_t *arena = refill->arena;
     sp_shape_t shape = refill->shape;
     uint64_t size = sp_cache_round(shape.size);
-    sp_arena_lock_and_account(arena);
-    if (sp_arena_has_many_holes(arena))
-        smallest = SP_CACHE_SMALL;
-    sp_row_t row = sp_row_find(&arena->cache, &pool->reserve.heap, size, shape.alignment, smallest);
-    sp_slab_t *slab = sp_reserve_split_better(pool, shape, row.size);
+    sp_row_t row =
+        sp_row_find(&refill->arena->cache, offer.tier, offer.heap, size, shape.alignment, smallest);
+    sp_slab_t *slab = offer.with_idle_slabs ? sp_reserve_split_better(pool, shape, row.size) : NULL;
     if (slab && sp_range_gap(slab->first, shape.alignment) + size <= slab->memory.size)
         row = (sp_row_t){slab->first, slab->memory.size};
     streampool_status_t status =
-        row.first ? cut_from_row(refill, row) : STREAMPOOL_ERROR_OUT_OF_MEMORY;
-    if (slab && sp_heap_has_chain(&pool->reserve.heap, slab->first))
+        row.first ? cut_from_row(refill, offer.heap, row) : STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    if (slab && sp_heap_has_chain(offer.heap, slab->first))
         sp_slab_regain_first(pool, slab->first);
+    return status;
+}
+
+static streampool_status_t cut_for_arena(sp_refill_t *refill, uint64_t smallest)
+{
+    sp_arena_t *arena = refill->arena;
+    sp_offer_t offers[SP_MOST_OFFERS];
+    size_t count = sp_reserve_list_offers(refill->pool, refill->shape, refill->last_resort, offers);
+    streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    sp_arena_lock_and_account(arena);
+    if (sp_arena_has_many_holes(arena))
+        smallest = SP_CACHE_SMALL;
+    for (size_t i = 0; i < count && status == STREAMPOOL_ERROR_OUT_OF_MEMORY; i++)
+        status = cut_from_offer(refill, offers[i], smallest);
     sp_arena_account_and_unlock(arena);
     return status;
 }
@@ -52,7 +74,8 @@ streampool_status_t sp_cut_best_fit(sp_refill_t *refill, uint64_t smallest)
     if (refill->arena && (!plain || sp_allowance_covers(refill->pool, 0)))
         status = cut_for_arena(refill, smallest);
     if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && (plain || !refill->arena))
-        status = sp_reserve_issue(refill->pool, refill->shape, &refill->address);
+        status =
+            sp_reserve_issue(refill->pool, refill->shape, refill->last_resort, &refill->address);
     return status;
 }
 

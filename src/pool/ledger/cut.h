@@ -18,9 +18,13 @@ typedef struct sp_refill {
     sp_shape_t shape;
     uint64_t span;          /* the block's rounded size, with room to align it unless it is plain */
     uint64_t loans_settled; /* the pool's count, as of this refill's last sweep */
+    bool last_resort;       /* any memory will do: see reserve.h */
     uint64_t address;       /* the result */
     bool wants_fence;       /* the arena does, now that the block is cut */
 } sp_refill_t;
+
+/* Counts the refill, for the statistics and for the policies. */
+void sp_cut_begin(const sp_refill_t *refill);
 
 /* Looks in the reserve, and at the arena's free ranges of `smallest` bytes or more. */
 streampool_status_t sp_cut_best_fit(sp_refill_t *refill, uint64_t smallest);

@@ -41,7 +41,8 @@ void sp_keeper_drop(sp_capture_t *capture)
     give_up_memory(capture);
     for (sp_lane_t *lane; (lane = capture->lanes);) {
         capture->lanes = lane->next;
-        sp_stock_move(&pool->reserve.heap.stock, &lane->cache.heap.stock);
+        for (sp_tier_t tier = 0; tier < SP_TIERS; tier++)
+            sp_stock_move(&pool->reserve.heap.stock, &lane->cache.heaps[tier].stock);
         sp_ancestry_clear(&lane->ancestry);
         sp_meta_free(lane);
     }

@@ -6,7 +6,8 @@ void sp_parcel_add(sp_parcel_t *parcel, sp_range_t *ranges)
 {
     for (sp_range_t *range; (range = sp_range_pop(&ranges));) {
         parcel->bytes += sp_range_size(range);
-        parcel->largest = sp_max(parcel->largest, sp_range_size(range));
+        uint64_t *largest = &parcel->largest[sp_tier_of(range)];
+        *largest = sp_max(*largest, sp_range_size(range));
         sp_range_push(&parcel->ranges, range);
     }
 }

@@ -9,15 +9,21 @@
 #include "pool/ledger/types.h"
 
 typedef struct sp_parcel {
-    sp_range_t *ranges; /* a stack */
-    uint64_t bytes;     /* of `ranges` */
-    uint64_t largest;   /* of `ranges` */
-    sp_use_t *uses;     /* a stack */
+    sp_range_t *ranges;         /* a stack */
+    uint64_t bytes;             /* of `ranges` */
+    uint64_t largest[SP_TIERS]; /* of `ranges` */
+    sp_use_t *uses;             /* a stack */
 } sp_parcel_t;
 
 static inline bool sp_parcel_is_empty(const sp_parcel_t *parcel)
 {
     return !parcel->ranges && !parcel->uses;
+}
+
+/* Whether one of the ranges could hold a block of `span` bytes. */
+static inline bool sp_parcel_could_hold(const sp_parcel_t *parcel, uint64_t span)
+{
+    return sp_max(parcel->largest[SP_TIER_FINE], parcel->largest[sp_tier_for(span)]) >= span;
 }
 
 /* Adds a stack of ranges that already count as pending. */

@@ -61,10 +61,21 @@ static streampool_status_t join_uses(sp_range_t *block, sp_arena_t *arena)
     return block->uses ? sp_use_add(block, arena) : STREAMPOOL_SUCCESS;
 }
 
+/* An arena would cut such a block up, and so strand a slab where pages could have served. */
+static bool must_stay_whole(sp_claim_t claim)
+{
+    const sp_pool_t *pool = claim.origin->pool;
+    return !claim.origin->arena && !pool->reserve.why_plain &&
+           sp_range_size(claim.block) > SP_PLAIN_SMALL &&
+           !sp_space_find(&pool->pages, sp_range_start(claim.block));
+}
+
 streampool_status_t sp_place_in_arena(sp_claim_t claim, sp_arena_t *arena)
 {
     SP_ASSERT_LOCKED(arena->pool);
     streampool_status_t status = join_uses(claim.block, arena);
+    if (!status && must_stay_whole(claim))
+        status = sp_use_add(claim.block, arena);
     if (status)
         return status;
     bool has_uses = claim.block->uses != NULL;

@@ -92,11 +92,10 @@ sp_pool_t *sp_pool_publish(sp_pool_t *pool)
 
 /* ---- Retiring ---- */
 
-static void forget_slab(sp_pool_t *pool, sp_slab_t *slab)
+static void end_blocks(sp_pool_t *pool, sp_run_t run)
 {
-    uint64_t start = slab->memory.start;
-    uint64_t end = start + slab->memory.size;
-    for (sp_range_t *block; end > start && (block = sp_map_find_below(end - 1, start));) {
+    uint64_t end = sp_run_end(run);
+    for (sp_range_t *block; end > run.start && (block = sp_map_find_below(end - 1, run.start));) {
         end = sp_range_start(block);
         if (atomic_exchange(&block->origin, NULL)) {
             sp_trace_row(SP_ACTION_FREE, end, sp_block_requested_size(block), NULL);
@@ -104,11 +103,23 @@ static void forget_slab(sp_pool_t *pool, sp_slab_t *slab)
             sp_reserve_put(pool, block);
         }
     }
-    sp_trace_row(SP_ACTION_RETURN_SLAB, start, slab->memory.size, NULL);
+}
+
+static void forget_slab(sp_pool_t *pool, sp_slab_t *slab)
+{
+    end_blocks(pool, (sp_run_t){slab->memory.start, slab->memory.size});
+    sp_trace_row(SP_ACTION_RETURN_SLAB, slab->memory.start, slab->memory.size, NULL);
     sp_slab_forget(pool, slab);
 }
 
-void sp_pool_retire(sp_pool_t *pool)
+static void end_blocks_on_pages(sp_pool_t *pool)
+{
+    for (const sp_space_t *space = pool->pages.spaces; space; space = space->next)
+        SP_SPACE_EACH_RUN (run, space)
+            end_blocks(pool, run);
+}
+
+void sp_registry_retire(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
     if (!sp_pool_is_retired(pool)) {
@@ -123,6 +134,7 @@ void sp_pool_retire(sp_pool_t *pool)
         sp_sweep_end(pool, sp_sweep_begin(pool));
         SP_LIST_EACH (link, &pool->slabs.all)
             forget_slab(pool, sp_slab_at(link));
+        end_blocks_on_pages(pool);
     }
     sp_pool_unlock(pool);
 }

@@ -16,4 +16,7 @@ sp_pool_t *sp_pool_create(const sp_context_t *context, CUdevice device, uint64_t
 /* Returns the context's pool. If another thread got there first, `pool` is freed. */
 sp_pool_t *sp_pool_publish(sp_pool_t *pool);
 
+/* The ledger's part of sp_pool_retire(): ends every block, and forgets the slabs. */
+void sp_registry_retire(sp_pool_t *pool);
+
 #endif

@@ -9,8 +9,9 @@ void sp_reserve_put(sp_pool_t *pool, sp_range_t *range)
 {
     SP_ASSERT_LOCKED(pool);
     SP_ASSERT(!SP_LOAD(range->origin));
-    range = sp_heap_insert(&pool->reserve.heap, range);
-    if (!SP_LOAD(range->left))
+    const sp_space_t *space = sp_space_find(&pool->pages, sp_range_start(range));
+    range = sp_heap_insert(space ? &pool->pages.free[space->tier] : &pool->reserve.heap, range);
+    if (!space && !SP_LOAD(range->left))
         sp_slab_regain_first(pool, range);
 }
 
@@ -22,6 +23,27 @@ void sp_reserve_settle(sp_pool_t *pool, sp_range_t *range)
 
 /* ---- Issuing ---- */
 
+bool sp_reserve_is_paged(const sp_pool_t *pool, sp_shape_t shape)
+{
+    return !shape.plain && !pool->reserve.why_plain;
+}
+
+size_t sp_reserve_list_offers(sp_pool_t *pool, sp_shape_t shape, bool last_resort,
+                              sp_offer_t offers[SP_MOST_OFFERS])
+{
+    size_t count = 0;
+    bool paged = sp_reserve_is_paged(pool, shape);
+    if (!paged || pool->slabs.initial)
+        offers[count++] =
+            (sp_offer_t){&pool->reserve.heap, SP_TIER_FINE, .with_idle_slabs = !paged};
+    if (paged || (last_resort && !shape.plain))
+        for (sp_tier_t tier = sp_tier_for(shape.size) + 1; tier-- > 0;)
+            offers[count++] = (sp_offer_t){&pool->pages.free[tier], tier, false};
+    if (paged && last_resort)
+        offers[count++] = (sp_offer_t){&pool->reserve.heap, SP_TIER_FINE, true};
+    return count;
+}
+
 sp_slab_t *sp_reserve_split_better(sp_pool_t *pool, sp_shape_t shape, uint64_t other_size)
 {
     sp_slab_t *slab = sp_slab_find_idle(pool, sp_shape_slab_size(shape));
@@ -31,14 +53,14 @@ sp_slab_t *sp_reserve_split_better(sp_pool_t *pool, sp_shape_t shape, uint64_t o
     return slab;
 }
 
-/* Sets *block to `size` bytes of a split slab. A plain block splits no slab if it can help it. */
-static streampool_status_t carve(sp_pool_t *pool, sp_shape_t shape, uint64_t size,
+/* Sets *block to `size` bytes of the offer. A plain block splits no slab if it can help it. */
+static streampool_status_t carve(sp_pool_t *pool, sp_offer_t offer, sp_shape_t shape, uint64_t size,
                                  sp_range_t **block)
 {
-    sp_heap_t *heap = &pool->reserve.heap;
+    sp_heap_t *heap = offer.heap;
     sp_range_t *range = sp_row_find_in_heap(heap, size, shape.alignment);
     sp_slab_t *slab = NULL;
-    if (!range || !shape.plain)
+    if (offer.with_idle_slabs && (!range || !shape.plain))
         slab = sp_reserve_split_better(pool, shape, range ? sp_range_size(range) : UINT64_MAX);
     if (!slab && !range)
         return STREAMPOOL_ERROR_OUT_OF_MEMORY;
@@ -51,23 +73,29 @@ static streampool_status_t carve(sp_pool_t *pool, sp_shape_t shape, uint64_t siz
 }
 
 /* Plain blocks lie as tightly as the driver's, and so have no size classes. */
-static streampool_status_t take(sp_pool_t *pool, sp_shape_t shape, sp_range_t **block)
+static streampool_status_t take(sp_pool_t *pool, sp_offer_t offer, sp_shape_t shape,
+                                sp_range_t **block)
 {
     if (!shape.plain)
-        return carve(pool, shape, sp_cache_round(shape.size), block);
+        return carve(pool, offer, shape, sp_cache_round(shape.size), block);
     uint64_t size = sp_align_up(shape.size, SP_GRAIN);
     sp_slab_t *slab = size > SP_PLAIN_SMALL ? sp_slab_find_idle(pool, size) : NULL;
     if (!slab || !sp_allowance_lets_take_whole(pool, shape, slab))
-        return carve(pool, shape, size, block);
+        return carve(pool, offer, shape, size, block);
     return (*block = sp_slab_take_whole(pool, slab, size)) ? STREAMPOOL_SUCCESS
                                                            : SP_FAIL_HOST_MEMORY();
 }
 
-streampool_status_t sp_reserve_issue(sp_pool_t *pool, sp_shape_t shape, uint64_t *address)
+streampool_status_t sp_reserve_issue(sp_pool_t *pool, sp_shape_t shape, bool last_resort,
+                                     uint64_t *address)
 {
     SP_ASSERT_LOCKED(pool);
     sp_range_t *block = NULL;
-    streampool_status_t status = take(pool, shape, &block);
+    sp_offer_t offers[SP_MOST_OFFERS];
+    size_t count = sp_reserve_list_offers(pool, shape, last_resort, offers);
+    streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    for (size_t i = 0; i < count && status == STREAMPOOL_ERROR_OUT_OF_MEMORY; i++)
+        status = take(pool, offers[i], shape, &block);
     if (status)
         return status;
     if (!sp_map_insert(block)) {

@@ -1,6 +1,10 @@
 /*
  * The reserve is the free memory that no queued work can touch, so that any stream may have it. Its
- * heap has the free ranges of the split slabs, and slab.h keeps the idle slabs.
+ * heap has the free ranges of the split slabs, slab.h keeps the idle slabs, and pages.h the free
+ * ranges on pages.
+ *
+ * Plain blocks lie in slabs. So do the others while the backing is plain. Otherwise those lie in
+ * the initial slab if it has room, and else on pages. As a last resort they lie anywhere.
  *
  * Everything here needs the pool's lock.
  */
@@ -11,8 +15,27 @@
 
 typedef struct sp_reserve {
     uint64_t fewest_bytes; /* since sp_reserve_restart_low_mark() */
+    const char *why_plain; /* the backing's reason as of the last growth, or NULL for pages */
     sp_heap_t heap;
 } sp_reserve_t;
+
+/* One of the reserve's heaps, as a place to look for a block. */
+typedef struct sp_offer {
+    sp_heap_t *heap;
+    sp_tier_t tier;
+    bool with_idle_slabs; /* one of those may be split instead */
+} sp_offer_t;
+
+enum {
+    SP_MOST_OFFERS = 4
+};
+
+/* Whether a new block of this shape belongs on pages. */
+bool sp_reserve_is_paged(const sp_pool_t *pool, sp_shape_t shape);
+
+/* Lists the places for a block, the best first, and returns their number. */
+size_t sp_reserve_list_offers(sp_pool_t *pool, sp_shape_t shape, bool last_resort,
+                              sp_offer_t offers[SP_MOST_OFFERS]);
 
 /* The one way into the reserve, for a range that no queued work can touch. */
 void sp_reserve_put(sp_pool_t *pool, sp_range_t *range);
@@ -24,7 +47,8 @@ void sp_reserve_settle(sp_pool_t *pool, sp_range_t *range);
  * Issues a block for any stream from the reserve's best fit. If nothing fits, the status is
  * STREAMPOOL_ERROR_OUT_OF_MEMORY with no message.
  */
-streampool_status_t sp_reserve_issue(sp_pool_t *pool, sp_shape_t shape, uint64_t *address);
+streampool_status_t sp_reserve_issue(sp_pool_t *pool, sp_shape_t shape, bool last_resort,
+                                     uint64_t *address);
 
 /*
  * Splits an idle slab for a block and returns the slab, if the allowance lets it and the slab is

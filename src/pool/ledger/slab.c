@@ -158,9 +158,8 @@ sp_slab_t *sp_slab_add(sp_pool_t *pool, sp_plain_t memory, bool initial)
     list(pool, slab);
     if (initial)
         sp_slab_split(pool, slabs->initial = slab);
-    slabs->taken++;
     slabs->bytes += memory.size;
-    slabs->peak_bytes = sp_max(slabs->peak_bytes, slabs->bytes);
+    sp_totals_count_growth(pool);
     slabs->largest = sp_max(slabs->largest, memory.size);
     return slab;
 }
@@ -203,7 +202,7 @@ static void end_leaving(sp_pool_t *pool, sp_slab_t *slab, bool stays)
 
 void sp_slab_finish_return(sp_pool_t *pool, sp_slab_t *slab, bool returned)
 {
-    pool->slabs.returned += returned;
+    pool->totals.returns += returned;
     end_leaving(pool, slab, !returned && !SP_LOAD(pool->retired));
 }
 

@@ -1,5 +1,5 @@
 /*
- * Slabs: the allocations that a pool has taken from the store. A block lies within one slab.
+ * Slabs: the plain allocations that a pool has taken from the store. No block crosses slabs.
  *
  *                             +--> SPLIT: any number of blocks --+
  *     from the store --> IDLE-+                                  +--> IDLE --> LEAVING
@@ -55,10 +55,7 @@ typedef struct sp_slabs {
     uint64_t leaving_bytes;
     uint64_t strandable_bytes;
     uint64_t marked_bytes;
-    uint64_t peak_bytes;
     uint64_t largest; /* the size of the largest slab that there has been */
-    uint64_t taken;   /* these two count slabs */
-    uint64_t returned;
 } sp_slabs_t;
 
 static inline sp_slab_t *sp_slab_at(sp_list_t *link)
@@ -69,12 +66,6 @@ static inline sp_slab_t *sp_slab_at(sp_list_t *link)
 static inline sp_slab_t *sp_idle_slab_at(sp_list_t *link)
 {
     return SP_LIST_ITEM(link, sp_slab_t, among_idle);
-}
-
-/* The bytes of the slabs that are not leaving. */
-static inline uint64_t sp_slabs_staying(const sp_slabs_t *slabs)
-{
-    return slabs->bytes - slabs->leaving_bytes;
 }
 
 /* Whether all of the slab is in the reserve. The initial slab can be, too. */

@@ -20,7 +20,7 @@ streampool_stats_t sp_stats_collect(sp_pool_t *pool)
         sp_arena_account_and_unlock(arena);
     }
     /* A block that moves between two arenas during the walk can be seen in both. */
-    uint64_t not_pending = pool->slabs.bytes - pool->totals.pending;
+    uint64_t not_pending = sp_totals_reserved(pool) - pool->totals.pending;
     uint64_t cached =
         sp_min(sp_totals_in_reserve(pool) + pool->totals.cached_in_arenas, not_pending);
     return (streampool_stats_t){
@@ -29,20 +29,21 @@ streampool_stats_t sp_stats_collect(sp_pool_t *pool)
         .live_bytes = not_pending - cached,
         .cached_bytes = cached,
         .pending_bytes = pool->totals.pending,
-        .reserved_bytes = pool->slabs.bytes,
+        .reserved_bytes = sp_totals_reserved(pool),
         .peak_live_bytes = pool->totals.peak_live,
-        .peak_reserved_bytes = pool->slabs.peak_bytes,
+        .peak_reserved_bytes = pool->totals.peak_reserved,
         .allocations = allocations,
         .frees = frees,
         .failed_allocations = pool->totals.failed_allocations,
         .arenas = pool->arenas.count + ROWS_WITHOUT_AN_ARENA,
-        .slabs_taken = pool->slabs.taken,
-        .slabs_returned = pool->slabs.returned,
+        .slabs_taken = pool->totals.growths,
+        .slabs_returned = pool->totals.returns,
         .fences_recorded = pool->batches.fences_recorded,
         .fence_queries = pool->batches.fence_queries,
         .fence_waits = pool->batches.fence_waits,
         .context_syncs = SP_LOAD(pool->waits.count),
         .exported_bytes = pool->slabs.marked_bytes,
+        .paged_bytes = pool->pages.bytes,
     };
 }
 
@@ -55,14 +56,22 @@ bool sp_stats_any_unswept(sp_pool_t *pool)
     return pool->totals.cached_in_arenas || sp_pending_sweepable(pool);
 }
 
+/* A short range in the coarse tier serves no block. */
+static uint64_t largest_in(const sp_heap_t *tiers)
+{
+    uint64_t coarse = sp_heap_largest(&tiers[SP_TIER_COARSE]);
+    return sp_max(sp_heap_largest(&tiers[SP_TIER_FINE]), coarse >= SP_TIER_LARGE ? coarse : 0);
+}
+
 uint64_t sp_stats_largest_free(sp_pool_t *pool)
 {
     uint64_t largest =
         sp_max(sp_heap_largest(&pool->reserve.heap), sp_heap_largest(&pool->slabs.on_offer));
+    largest = sp_max(largest, largest_in(pool->pages.free));
     SP_LIST_EACH (link, &pool->arenas.all) {
         sp_arena_t *arena = sp_arena_at(link);
         sp_arena_lock_and_account(arena);
-        largest = sp_max(largest, sp_heap_largest(&arena->cache.heap));
+        largest = sp_max(largest, largest_in(arena->cache.heaps));
         sp_arena_account_and_unlock(arena);
     }
     return largest;
@@ -142,5 +151,5 @@ void sp_stats_reset_peaks(sp_pool_t *pool)
         sp_arena_account_and_unlock(arena);
     }
     pool->totals.peak_live = sp_stats_collect(pool).live_bytes;
-    pool->slabs.peak_bytes = pool->slabs.bytes;
+    pool->totals.peak_reserved = sp_totals_reserved(pool);
 }

@@ -1,7 +1,7 @@
 /*
  * The totals say where the pool's bytes are:
  *
- *     bytes in slabs = live + in the reserve + cached in arenas + pending
+ *     reserved, in slabs and on pages = live + in the reserve + cached in arenas + pending
  *
  * Live bytes are not counted. They are what the equation leaves.
  *
@@ -16,6 +16,10 @@ typedef struct sp_totals {
     uint64_t pending;          /* freed, but not yet safe for any stream that could ask */
     uint64_t cached_in_arenas; /* as of each arena's last accounting */
     uint64_t peak_live;
+    uint64_t peak_reserved;
+    uint64_t growths; /* how often a slab or some pages were taken, and were given back */
+    uint64_t returns;
+    uint64_t refills; /* the clock of quiet.h and of ceiling.h */
     uint64_t failed_allocations;
 } sp_totals_t;
 
@@ -23,14 +27,24 @@ typedef struct sp_totals {
 void sp_pending_begin(sp_pool_t *pool, uint64_t bytes);
 void sp_pending_end(sp_pool_t *pool, uint64_t bytes);
 
-/* The pending bytes that no sweep releases: those of graphs, loans and leaving slabs. */
+/* The pending bytes that no sweep releases: those of graphs and loans, and the leaving ones. */
 uint64_t sp_pending_held(const sp_pool_t *pool);
 
 /* The other pending bytes, which a sweep would release. */
 uint64_t sp_pending_sweepable(const sp_pool_t *pool);
 
-/* The reserve: the free ranges of split slabs, the idle slabs, and the rests of whole slabs. */
+/* All the slabs and chunks, leaving or not; and those that are not leaving. */
+uint64_t sp_totals_reserved(const sp_pool_t *pool);
+uint64_t sp_totals_staying(const sp_pool_t *pool);
+
+/* For after the reserved bytes have risen. */
+void sp_totals_count_growth(sp_pool_t *pool);
+
+/* The reserve: the free ranges of split slabs and of pages, idle slabs, and whole slabs' rests. */
 uint64_t sp_totals_in_reserve(const sp_pool_t *pool);
+
+/* As of each arena's last accounting. */
+uint64_t sp_totals_live(const sp_pool_t *pool);
 
 /* Raises the peak of live bytes to what was live when the arenas cached this much. */
 void sp_totals_note_peak(sp_pool_t *pool, uint64_t cached_in_arenas);

@@ -20,7 +20,7 @@ typedef struct sp_shape {
 /* A plain block is aligned as the driver's own would be. */
 SP_INLINE sp_shape_t sp_shape_plain(uint64_t size)
 {
-    return (sp_shape_t){size, size > SP_PLAIN_SMALL ? SP_PLAIN_PAGE : SP_GRAIN, true};
+    return (sp_shape_t){size, size > SP_PLAIN_SMALL ? SP_PAGE : SP_GRAIN, true};
 }
 
 /* The size of a free range that is sure to hold a block of this shape, wherever it starts. */

@@ -1,15 +1,20 @@
 #include "pool/order/fence.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/meta.h"
 #include "pool/context/event.h"
 #include "pool/context/gate.h"
+#include "pool/ledger/quiet.h"
 #include "pool/pool.h"
 
 /* Allocations poll only when they must, so handing back polls too, to keep the events few. */
 enum {
     FENCES_PER_POLL = 32
 };
+
+/* Less than the mapping of one chunk takes. */
+#define GLANCE (SP_MILLISECOND / 40)
 
 /* ---- Polling ---- */
 
@@ -42,6 +47,13 @@ void sp_fence_poll_unlocking(sp_pool_t *pool)
         sp_list_append(busy, &list->in_pool);
         poll_list_unlocking(pool, list);
     }
+}
+
+void sp_fence_glance_unlocking(sp_arena_t *arena)
+{
+    for (int64_t end = sp_now() + GLANCE;
+         sp_batch_oldest_recorded(&arena->batches) && sp_now() < end;)
+        poll_list_unlocking(arena->pool, &arena->batches);
 }
 
 /* ---- Recording ---- */
@@ -99,6 +111,10 @@ static void count_fence(sp_pool_t *pool, sp_batch_list_t *list, bool farewell)
     pool->batches.fences_since_poll++;
     if (farewell)
         list->arena->life = SP_LIFE_FENCED;
+    /* The look dates the earlier arenas' last calls, so that a later growth knows the quiet ones.
+     */
+    if (list->arena && sp_budget_count_fence(list->arena))
+        sp_quiet_is_excessive(pool);
 }
 
 /* Records the fence of a batch that has just been packed. Returns with the pool unlocked. */
@@ -128,11 +144,11 @@ static sp_batch_t *pack(sp_arena_t *arena, sp_hand_back_t what)
 {
     sp_pool_t *pool = arena->pool;
     bool farewell = what == SP_HAND_BACK_FAREWELL;
-    /* With no slab there is no memory to guard, and no telling whether the context exists. */
-    bool has_slabs = !sp_list_is_empty(&pool->slabs.all);
+    /* With no memory there is nothing to guard, and perhaps no telling if the context exists. */
+    bool has_memory = !sp_pool_is_retired(pool) && sp_totals_staying(pool);
     if (farewell && arena->life != SP_LIFE_FENCED)
-        arena->life = has_slabs ? SP_LIFE_EXITING : SP_LIFE_FENCED;
-    sp_batch_t *batch = has_slabs ? sp_batch_open(pool, &arena->batches) : NULL;
+        arena->life = has_memory ? SP_LIFE_EXITING : SP_LIFE_FENCED;
+    sp_batch_t *batch = has_memory ? sp_batch_open(pool, &arena->batches) : NULL;
     if (!batch)
         return NULL;
     batch->farewell |= farewell;

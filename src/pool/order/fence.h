@@ -36,6 +36,9 @@ void sp_fence_destroy_spares(sp_pool_t *pool);
 /* Moves the memory behind completed fences to the reserve. */
 void sp_fence_poll_unlocking(sp_pool_t *pool);
 
+/* Polls the arena's own fences for as long as an idle stream needs to complete one. */
+void sp_fence_glance_unlocking(sp_arena_t *arena);
+
 /*
  * Takes back the memory of the arena's own batches. What the arena hands
  * back again will be behind a later fence. So if more than `much` is pending, the batches that have

@@ -12,9 +12,11 @@
 static streampool_status_t lend(sp_loan_t *loan, sp_pool_t *pool, sp_range_t *block)
 {
     const sp_slab_t *slab = sp_slab_find(pool, sp_range_start(block), 1);
-    if (!slab || !SP_LOAD(block->origin))
+    if (!SP_LOAD(block->origin))
         return SP_FAIL(STREAMPOOL_ERROR_ALREADY_FREED, "the block was freed by another thread");
-    *loan = (sp_loan_t){sp_use_lend(block), {pool, slab->memory}, slab == pool->slabs.initial};
+    bool in_initial_slab = slab && slab == pool->slabs.initial;
+    *loan = (sp_loan_t){
+        sp_use_lend(block), {pool, slab ? slab->memory : (sp_plain_t){0}, !slab}, in_initial_slab};
     return loan->use ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
 }
 

@@ -65,6 +65,7 @@ static void close_arena(sp_arena_t *arena)
     arena->life = arena->life == SP_LIFE_FENCED ? SP_LIFE_CLOSED : SP_LIFE_PARKED;
     if (arena->life == SP_LIFE_CLOSED)
         sp_batch_drain_closed(arena);
+    sp_budget_reset(arena);
     sp_arena_release_locked(arena);
     sp_pool_unlock(arena->pool);
 }

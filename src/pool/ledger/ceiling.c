@@ -1,0 +1,52 @@
+#include "pool/ledger/ceiling.h"
+
+#include "pool/pool.h"
+
+enum {
+    /* The ceiling lies this share above the peak. */
+    MARGIN_SHARE = 32,
+    /* A smaller rise of the peak does not count as one. */
+    RISE_SHARE = 1024,
+    /* However long the demand took to rise, it is steady after this many refills. */
+    LONGEST_PATIENCE = 4096,
+    /* The device has room while this share of it is free, others' memory left aside. */
+    ROOM_SHARE = 4
+};
+
+void sp_ceiling_note_demand(sp_pool_t *pool, uint64_t span)
+{
+    SP_ASSERT_LOCKED(pool);
+    sp_ceiling_t *ceiling = &pool->ceiling;
+    const sp_pages_t *pages = &pool->pages;
+    uint64_t demand =
+        sp_min(sp_totals_live(pool), pages->bytes - sp_pages_free_bytes(pages)) + span;
+    if (demand > ceiling->peak + ceiling->peak / RISE_SHARE)
+        ceiling->rose_at = pool->totals.refills;
+    ceiling->peak = sp_max(ceiling->peak, demand);
+    ceiling->most_mapped = sp_max(ceiling->most_mapped, pages->bytes);
+}
+
+bool sp_ceiling_gives_way(const sp_pool_t *pool)
+{
+    const sp_ceiling_t *ceiling = &pool->ceiling;
+    uint64_t patience = sp_min((ceiling->rose_at - ceiling->started_at) / 8 * 7, LONGEST_PATIENCE);
+    uint64_t on_device = pool->allowance.on_device;
+    return pool->totals.refills > ceiling->rose_at + patience &&
+           sp_less(on_device, sp_totals_reserved(pool)) >= on_device / ROOM_SHARE;
+}
+
+uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)
+{
+    const sp_ceiling_t *ceiling = &pool->ceiling;
+    uint64_t margin = sp_ceiling_gives_way(pool) ? ceiling->peak : ceiling->peak / MARGIN_SHARE;
+    uint64_t height = sp_max(ceiling->peak + margin, ceiling->most_mapped);
+    uint64_t above = sp_less(pool->pages.bytes - pool->pages.leaving_bytes + size, height);
+    return sp_max(above, sp_less(size, sp_allowance_room(pool)));
+}
+
+void sp_ceiling_restart(sp_pool_t *pool)
+{
+    SP_ASSERT_LOCKED(pool);
+    pool->ceiling =
+        (sp_ceiling_t){.started_at = pool->totals.refills, .rose_at = pool->totals.refills};
+}

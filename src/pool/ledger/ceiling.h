@@ -1,0 +1,35 @@
+/*
+ * The ceiling says when a pool should exchange idle chunks for new ones, and not just map more.
+ *
+ * Exchanging keeps the pool small, but calls the driver again each time that the program comes
+ * round. So while the program's demand is rising, the ceiling stays a little above the most that
+ * has been live. Once the demand has been steady for nearly as long as it took to rise, and while
+ * the device has room, the ceiling gives way, up to twice that much. The clock is the pool's count
+ * of refills.
+ *
+ * Everything here needs the pool's lock.
+ */
+#ifndef SP_POOL_LEDGER_CEILING_H
+#define SP_POOL_LEDGER_CEILING_H
+
+#include "pool/ledger/types.h"
+
+typedef struct sp_ceiling {
+    uint64_t peak;        /* of the live bytes on pages, with the block that was being sought */
+    uint64_t most_mapped; /* there is nothing to gain below this */
+    uint64_t started_at, rose_at;
+} sp_ceiling_t;
+
+/* For before pages are mapped for a block of `span` bytes. */
+void sp_ceiling_note_demand(sp_pool_t *pool, uint64_t span);
+
+bool sp_ceiling_gives_way(const sp_pool_t *pool);
+
+/* How many bytes of idle chunks should go if `size` more are mapped, for the ceiling or the room.
+ */
+uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size);
+
+/* For after idle pages were given back for good: the demand starts anew. */
+void sp_ceiling_restart(sp_pool_t *pool);
+
+#endif
