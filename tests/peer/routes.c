@@ -2,43 +2,59 @@
 #include "support/party.h"
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 /* ---- UCX's CUDA module finds these before the driver's. ---- */
 
-static atomic_size_t opens, closes, bytes_through_mappings;
+static atomic_size_t mapping_count, bytes_through_mappings;
 static atomic_bool refuses_to_map;
-static struct {
+static struct mapping {
     _Atomic CUdeviceptr start, end;
-} mappings[1024];
+    _Atomic unsigned long long buffer_id;
+} mappings[64]; /* every one that there has been */
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 #define SPY __attribute__((visibility("default")))
+
+/* 0 if nothing is there. */
+static unsigned long long buffer_at(CUdeviceptr address)
+{
+    unsigned long long id = 0;
+    return cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address) ? 0 : id;
+}
 
 SPY CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
 {
     size_t size = 0;
     CUresult result = refuses_to_map ? CUDA_ERROR_OUT_OF_MEMORY
                                      : REAL(cuIpcOpenMemHandle_v2)(address, handle, flags);
-    if (!result && !cuMemGetAddressRange(NULL, &size, *address)) {
-        mappings[opens % SP_COUNT(mappings)].start = *address;
-        mappings[opens++ % SP_COUNT(mappings)].end = *address + size;
-    }
+    if (result)
+        return result;
+    for (size_t i = 0; i < mapping_count; i++)
+        if (mappings[i].start == *address && mappings[i].buffer_id == buffer_at(*address))
+            return result;
+    REQUIRE(mapping_count < SP_COUNT(mappings) && !cuMemGetAddressRange(NULL, &size, *address));
+    mappings[mapping_count] = (struct mapping){*address, *address + size, buffer_at(*address)};
+    mapping_count++;
     return result;
 }
 
-SPY CUresult cuIpcCloseMemHandle(CUdeviceptr address)
+/* Those of at least this size that the driver still has. A probe has 2 MiB. */
+static size_t count_mappings(size_t least)
 {
-    closes++;
-    return REAL(cuIpcCloseMemHandle)(address);
+    size_t count = 0;
+    for (size_t i = 0; i < mapping_count; i++)
+        count += mappings[i].end - mappings[i].start >= least &&
+                 buffer_at(mappings[i].start) == mappings[i].buffer_id;
+    return count;
 }
 
 static bool is_mapped(CUdeviceptr address)
 {
-    for (size_t i = 0; i < opens; i++)
-        if (mappings[i % SP_COUNT(mappings)].start <= address &&
-            address < mappings[i % SP_COUNT(mappings)].end)
+    for (size_t i = 0; i < mapping_count; i++)
+        if (mappings[i].start <= address && address < mappings[i].end)
             return true;
     return false;
 }
@@ -103,7 +119,7 @@ static void require_ipc(bool from_initial_size, bool to_initial_size)
     streampool_peer_t *peer = start_pair_on("all");
     REQUIRE(!*send_each_size(peer));
     REQUIRE(bytes_through_mappings == (rank ? total_size() : 0));
-    REQUIRE(opens == (size_t)rank && closes == 0);
+    REQUIRE(count_mappings(2 * MIB + 1) == (size_t)rank);
     REQUIRE(peer_stats().received_without_ipc.messages == 0);
     REQUIRE(peer_stats().received_directly.bytes == (rank && from_initial_size ? total_size() : 0));
     REQUIRE(pool_stats().exported_bytes == (!rank && from_initial_size ? 32 * MIB : 0));
@@ -186,42 +202,132 @@ PARTY(the_bytes_arrive_even_if_only_the_mapping_of_ucx_fails, 2)
     REQUIRE(bytes_through_mappings == 0);
 }
 
-PARTY(a_receiver_outside_the_primary_context_stages, 2)
+PARTY(a_receiver_stages_only_while_outside_the_primary_context, 2)
 {
     streampool_peer_t *peer = start_pair_on("all");
+    CUcontext primary = test_context;
     if (rank == 1)
         create_context(0);
     require_staging(peer, rank ? "not the primary one" : "cannot map");
+    REQUIRE_OK(cuCtxSetCurrent(primary));
+    send_each_size(peer);
+    REQUIRE(bytes_through_mappings == (rank ? total_size() : 0));
 }
+
+PARTY(a_sender_with_no_window_still_sends_its_initial_size_directly, 2)
+{
+    REQUIRE_OK(streampool_set_option("initial_size", "32MiB"));
+    REQUIRE_OK(streampool_set_option("log", "off"));
+    streampool_peer_t *peer = start_pair_on("all");
+    REQUIRE_OK(streampool_set_option("window_size", "0"));
+    void *plain = device_alloc(MIB);
+    REQUIRE_OK(outcome(rank ? post_recv(peer, 0, plain, MIB) : post_send(peer, 0, plain, MIB)));
+    send_each_size(peer);
+    REQUIRE(peer_stats().received_directly.bytes == (rank ? total_size() : 0));
+}
+
+/* ---- Process ids that come again ---- */
 
 static atomic_bool repeats_a_process_id;
 
+/* The library and UCX's cuda_ipc are deceived, and the posix transport is not. */
 SPY pid_t getpid(void)
 {
     Dl_info caller;
-    bool lies = repeats_a_process_id && dladdr(__builtin_return_address(0), &caller) &&
-                strstr(caller.dli_fname, "libstreampool-peer");
+    bool lies =
+        repeats_a_process_id && dladdr(__builtin_return_address(0), &caller) &&
+        (strstr(caller.dli_fname, "libstreampool-peer") || strstr(caller.dli_fname, "libuct_cuda"));
     return lies ? 4242 : (pid_t)syscall(SYS_getpid);
 }
 
-static bool ucx_forgets_mappings(void)
+#define ADDRESS_ROOM (256 * MIB)
+static char *next_address; /* in a range that all ranks have inherited */
+
+/* Gives the simulated driver's allocations the same addresses in each such process. */
+SPY void *mmap(void *address, size_t size, int protection, int flags, int file, off_t offset)
 {
-    unsigned version[3];
-    void (*ask)(unsigned *, unsigned *, unsigned *) =
-        dlsym(dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD), "ucp_get_version");
-    ask(&version[0], &version[1], &version[2]);
-    return version[0] == 1 && version[1] == 22;
+    Dl_info caller;
+    if (repeats_a_process_id && !address && dladdr(__builtin_return_address(0), &caller) &&
+        strstr(caller.dli_fname, "libcuda.so")) {
+        address = next_address += ADDRESS_ROOM / 16;
+        flags |= MAP_FIXED;
+    }
+    return REAL(mmap)(address, size, protection, flags, file, offset);
 }
 
-PARTY(a_ucx_that_keeps_its_mappings_is_not_given_a_process_id_twice, 3)
+static void run_under_one_process_id(void (*body)(void))
 {
-    start_with_a_small_window();
-    repeats_a_process_id = true;
-    if (rank != 2)
-        REQUIRE(!*send_each_size(connect_to(!rank)));
-    if (rank != 0)
-        REQUIRE(!*send_each_size(connect_to(3 - rank)) == ucx_forgets_mappings());
+    next_address = mmap(NULL, ADDRESS_ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(next_address, MAP_FAILED);
+    run_party(3, body);
+    munmap(next_address, ADDRESS_ROOM);
 }
+
+/*
+ * Ranks 1 and 2 send to rank 0 in turn, with the same process id, addresses and buffer ids, except
+ * that rank 2 first makes `shift` more allocations.
+ */
+static void send_under_one_process_id(size_t shift, bool first_stays)
+{
+    REQUIRE_OK(streampool_set_option("log", "off"));
+    REQUIRE_OK(streampool_set_option("rndv_thresh", "0"));
+    REQUIRE_OK(streampool_set_option("window_size", "2MiB"));
+    start_device();
+    repeats_a_process_id = rank != 0;
+    void *buffer = device_alloc(2 * MIB);
+    write_pattern(buffer, MIB, (uint64_t)rank);
+    for (size_t i = 0; rank == 2 && i < shift; i++)
+        device_alloc(2 * MIB);
+    for (int guest = 1; guest <= 2; guest++) {
+        if (rank && rank != guest)
+            continue;
+        streampool_peer_t *peer = connect_to(rank ? 0 : guest);
+        REQUIRE_OK(
+            outcome(rank ? post_send(peer, 0, buffer, MIB) : post_recv(peer, 0, buffer, MIB)));
+        REQUIRE(has_pattern(buffer, MIB, (uint64_t)guest));
+        REQUIRE(first_stays || streampool_peer_close(peer, PATIENCE) == 0);
+    }
+    meet();
+}
+
+static void repeat_a_process_id(void)
+{
+    send_under_one_process_id(0, false);
+    REQUIRE(rank || bytes_through_mappings == 2 * MIB);
+}
+
+TEST(a_process_id_that_comes_again_keeps_cuda_ipc)
+{
+    NEEDS_SIMULATOR();
+    run_under_one_process_id(repeat_a_process_id);
+}
+
+/* The later window lies where the earlier probe lay. Only a probe that stays mapped is a danger. */
+static void repeat_the_address_of_a_probe(void)
+{
+    send_under_one_process_id(1, false);
+    REQUIRE(rank || bytes_through_mappings == (count_mappings(0) ? MIB : 2 * MIB));
+}
+
+TEST(but_is_never_read_through_an_earlier_probe)
+{
+    NEEDS_SIMULATOR();
+    run_under_one_process_id(repeat_the_address_of_a_probe);
+}
+
+static void share_a_process_id(void)
+{
+    send_under_one_process_id(0, true);
+    REQUIRE(rank || bytes_through_mappings == MIB);
+}
+
+TEST(nor_through_the_window_of_a_peer_that_has_it_too)
+{
+    NEEDS_SIMULATOR();
+    run_under_one_process_id(share_a_process_id);
+}
+
+/* ---- The program's context ---- */
 
 PARTY(the_flags_of_the_context_stay_as_they_were, 2)
 {
@@ -347,7 +453,7 @@ PARTY(growing_sending_freeing_and_trimming_keeps_device_memory_bounded, 2)
         exchange_blocks(peer, (on_simulator() ? 1 : 16) * (4 + round) * MIB, round);
         REQUIRE(streampool_trim(0) == 0 && pool_stats().reserved_bytes == 0);
         meet();
-        REQUIRE(opens == 1 && device_free_bytes() + 16 * MIB >= free_at_first);
+        REQUIRE(mapping_count == 2 && device_free_bytes() + 16 * MIB >= free_at_first);
     }
 }
 
@@ -373,12 +479,47 @@ PARTY(the_mapping_lasts_until_the_last_connection_closes_and_can_be_made_again, 
     exchange_blocks(first, MIB, 0);
     REQUIRE_OK(streampool_peer_close(first, PATIENCE));
     exchange_blocks(second, MIB, 1);
-    REQUIRE(opens == 1 && closes == 0);
+    REQUIRE(count_mappings(WINDOW) == 1);
     meet();
     REQUIRE_OK(streampool_peer_close(second, PATIENCE));
-    REQUIRE(peer_stats().unmappings == 1);
+    REQUIRE(peer_stats().unmappings == 1 && count_mappings(WINDOW) == 0);
     exchange_blocks(connect_to(!rank), MIB, 2);
     REQUIRE(bytes_through_mappings == 3 * MIB);
+}
+
+/* To rank 0: a block of initial_size, and then one that goes through the window. */
+static void send_by_both_routes(streampool_peer_t *peer)
+{
+    void *buffers[] = {new_block(MIB), device_alloc(MIB)};
+    for (size_t i = 0; i < SP_COUNT(buffers); i++) {
+        write_pattern(buffers[i], MIB, (uint64_t)rank);
+        REQUIRE_OK(outcome(rank ? post_send(peer, (uint64_t)rank, buffers[i], MIB)
+                                : post_recv(peer, STREAMPOOL_ANY_TAG, buffers[i], MIB)));
+        REQUIRE(rank || has_pattern(buffers[i], MIB, last_result.tag));
+    }
+}
+
+/* Each peer comes twice, and the odd ones are killed the second time. */
+PARTY(neither_window_nor_slab_of_a_departed_peer_stays_mapped, MOST_RANKS)
+{
+    REQUIRE_OK(streampool_set_option("initial_size", "32MiB"));
+    start_with_a_small_window();
+    for (int visit = 2; visit < 2 * MOST_RANKS; visit++) {
+        int guest = visit / 2;
+        if (rank && rank != guest)
+            continue;
+        streampool_peer_t *peer = connect_to(rank ? 0 : guest);
+        send_by_both_routes(peer);
+        REQUIRE(rank || count_mappings(WINDOW) == 2);
+        catch_up(peer);
+        if (visit % 4 == 3 && rank)
+            pause();
+        if (visit % 4 == 3)
+            signal_rank(guest, SIGKILL);
+        REQUIRE_OK(streampool_peer_close(peer, PATIENCE));
+        REQUIRE(count_mappings(WINDOW) == 0 && count_mappings(0) <= 1);
+    }
+    REQUIRE(rank || bytes_through_mappings == 4 * MIB * (MOST_RANKS - 1));
 }
 
 int main(void)
@@ -394,8 +535,11 @@ int main(void)
         cmocka_unit_test(a_sender_with_no_window_stages_too),
         cmocka_unit_test(a_mapping_that_fails_turns_cuda_ipc_off_for_no_later_peer),
         cmocka_unit_test(the_bytes_arrive_even_if_only_the_mapping_of_ucx_fails),
-        cmocka_unit_test(a_receiver_outside_the_primary_context_stages),
-        cmocka_unit_test(a_ucx_that_keeps_its_mappings_is_not_given_a_process_id_twice),
+        cmocka_unit_test(a_receiver_stages_only_while_outside_the_primary_context),
+        cmocka_unit_test(a_sender_with_no_window_still_sends_its_initial_size_directly),
+        cmocka_unit_test(a_process_id_that_comes_again_keeps_cuda_ipc),
+        cmocka_unit_test(but_is_never_read_through_an_earlier_probe),
+        cmocka_unit_test(nor_through_the_window_of_a_peer_that_has_it_too),
         cmocka_unit_test(the_flags_of_the_context_stay_as_they_were),
         cmocka_unit_test(all_can_send_more_than_a_window_to_all_at_once),
         cmocka_unit_test(a_stopped_peer_leaves_slots_for_the_others),
@@ -404,6 +548,7 @@ int main(void)
         cmocka_unit_test(growing_sending_freeing_and_trimming_keeps_device_memory_bounded),
         cmocka_unit_test(an_allocation_at_the_limit_waits_for_freed_blocks_to_be_sent),
         cmocka_unit_test(the_mapping_lasts_until_the_last_connection_closes_and_can_be_made_again),
+        cmocka_unit_test(neither_window_nor_slab_of_a_departed_peer_stays_mapped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -18,49 +18,18 @@ enum {
     MOST_SLOTS_IN_A_PIECE = 8
 };
 
+/* The names of regions. A slab's name is its address. */
+enum {
+    WINDOW,
+    PROBE
+};
+
 static sp_region_t *regions;
 
 /* ---- Making them ---- */
 
-static streampool_status_t add(sp_medium_t medium, const sp_plain_t *memory,
-                               unsigned long long context_id, uint64_t slot_size)
-{
-    static uint32_t last_number;
-    sp_region_t *region = malloc(sizeof *region);
-    if (!region)
-        return SP_FAIL_HOST_MEMORY();
-    *region = (sp_region_t){
-        regions,
-        {++last_number, medium, memory->start, memory->size, .process_id = (uint64_t)getpid()},
-        .context_id = context_id,
-        .slot_size = slot_size};
-    streampool_status_t status =
-        context_id ? sp_plain_export(memory, &region->key.handle) : STREAMPOOL_SUCCESS;
-    if (status ||
-        (status = sp_fabric_register(medium, memory->start, memory->size, &region->memory)) ||
-        (status = sp_fabric_write_key(region->memory, &region->key))) {
-        sp_fabric_unregister(medium, region->memory);
-        free(region);
-        return status;
-    }
-    regions = region;
-    return STREAMPOOL_SUCCESS;
-}
-
-static streampool_status_t add_host_window(void)
-{
-    void *start = malloc(HOST_WINDOW_SIZE);
-    sp_plain_t memory = {(uintptr_t)start, .size = HOST_WINDOW_SIZE};
-    streampool_status_t status =
-        start ? add(SP_MEDIUM_NETWORK, &memory, 0, memory.size / SP_WINDOW_SLOTS)
-              : SP_FAIL_HOST_MEMORY();
-    if (status)
-        free(start);
-    return status;
-}
-
 /* On a device that is nearly full, a smaller window is still far quicker than the host. */
-static streampool_status_t add_device_window(unsigned long long context_id)
+static streampool_status_t take_device_window(sp_plain_t *memory)
 {
     size_t free_bytes = 0;
     size_t total = 0;
@@ -69,46 +38,75 @@ static streampool_status_t add_device_window(unsigned long long context_id)
         return sp_driver_status(result, "cuMemGetInfo");
     uint64_t wanted = sp_plain_pages(sp_option_bytes(SP_OPTION_WINDOW_SIZE, total));
     uint64_t size = sp_min(wanted, free_bytes / 2 / SP_PLAIN_PAGE * SP_PLAIN_PAGE);
-    sp_plain_t memory;
-    streampool_status_t status =
-        size ? sp_plain_take(size, &memory) : STREAMPOOL_ERROR_OUT_OF_MEMORY;
-    if (!status &&
-        (status = add(SP_MEDIUM_IPC, &memory, context_id, memory.size / SP_WINDOW_SLOTS)))
-        sp_plain_return(&memory);
-    return status;
+    return size ? sp_plain_take(size, memory) : STREAMPOOL_ERROR_OUT_OF_MEMORY;
 }
 
-static streampool_status_t add_slab(const sp_buffer_t *buffer)
+static streampool_status_t take_memory(const sp_region_t *region, sp_plain_t *memory)
 {
-    streampool_status_t status =
-        add(SP_MEDIUM_IPC, &buffer->loan.slab.memory, buffer->context.id, 0);
-    if (!status)
-        sp_loan_pin_slab(&buffer->loan);
-    return status;
+    if (region->context_id)
+        return region->name == PROBE ? sp_plain_take(SP_PLAIN_PAGE, memory)
+                                     : take_device_window(memory);
+    *memory = (sp_plain_t){(uintptr_t)malloc(HOST_WINDOW_SIZE), .size = HOST_WINDOW_SIZE};
+    return memory->start ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
+}
+
+/* Returns whether the memory is registered, and has its key. */
+static bool publish(sp_region_t *region, const sp_plain_t *memory)
+{
+    static uint32_t last_number;
+    sp_medium_t medium = region->context_id ? SP_MEDIUM_IPC : SP_MEDIUM_NETWORK;
+    region->key = (sp_key_t){++last_number, medium, memory->start, memory->size,
+                             .process_id = (uint32_t)getpid()};
+    region->slot_size = region->name == WINDOW ? memory->size / SP_WINDOW_SLOTS : 0;
+    return !(region->context_id && sp_plain_export(memory, &region->key.handle)) &&
+           !sp_fabric_publish(&region->key, &region->memory);
+}
+
+static void make(sp_region_t *region, sp_buffer_t *buffer)
+{
+    sp_plain_t memory;
+    if (region->context_id && sp_buffer_use(buffer))
+        return;
+    if (region->name > PROBE) {
+        if (publish(region, &buffer->loan.slab.memory))
+            sp_loan_pin_slab(&buffer->loan);
+    } else if (!take_memory(region, &memory) && !publish(region, &memory)) {
+        if (region->context_id)
+            sp_plain_return(&memory);
+        else
+            free(sp_as_pointer(memory.start));
+    }
+}
+
+static sp_region_t *obtain(sp_buffer_t *buffer, unsigned long long context_id, uint64_t name)
+{
+    sp_region_t *region = regions;
+    while (region && (region->context_id != context_id || region->name != name))
+        region = region->next;
+    if (!region) {
+        if (!(region = malloc(sizeof *region)))
+            return NULL;
+        *region = (sp_region_t){regions, .pause = SHORTEST_PAUSE, .context_id = context_id, name};
+        regions = region;
+    }
+    if (!region->memory && sp_now() >= region->next_try) {
+        make(region, buffer);
+        region->next_try = sp_now() + region->pause;
+        region->pause *= region->pause < LONGEST_PAUSE ? 2 : 1;
+    }
+    return region->memory ? region : NULL;
 }
 
 sp_region_t *sp_region_for(sp_buffer_t *buffer, sp_medium_t medium)
 {
-    static int64_t pause, next_try;
-    unsigned long long context_id = medium == SP_MEDIUM_IPC ? buffer->context.id : 0;
-    bool direct = context_id && buffer->loan.in_initial_slab;
-    for (sp_region_t *region = regions; region; region = region->next)
-        if (region->context_id == context_id &&
-            (direct ? region->key.start == buffer->loan.slab.memory.start : region->slot_size != 0))
-            return region;
-    if (sp_now() < next_try)
+    if (medium == SP_MEDIUM_NETWORK)
+        return obtain(buffer, 0, WINDOW);
+    uint64_t name = buffer->loan.in_initial_slab ? buffer->loan.slab.memory.start : WINDOW;
+    sp_region_t *region = obtain(buffer, buffer->context.id, name);
+    if (!region || !(region->probe = obtain(buffer, buffer->context.id, PROBE)))
         return NULL;
-    streampool_status_t status = context_id ? sp_buffer_use(buffer) : add_host_window();
-    if (!status && context_id)
-        status = direct ? add_slab(buffer) : add_device_window(context_id);
-    if (!status) {
-        pause = 0;
-        return regions;
-    }
-    if (pause < LONGEST_PAUSE)
-        pause = pause ? 2 * pause : SHORTEST_PAUSE;
-    next_try = sp_now() + pause;
-    return NULL;
+    region->key.probe = region->probe->key.region;
+    return region;
 }
 
 void sp_region_forget_all(void)

@@ -9,71 +9,61 @@
 /* The driver may refuse a mapping only because the device is full just now. */
 #define RETRY_TIME (10 * SP_SECOND)
 
-typedef struct known_key {
-    struct known_key *next;
-    sp_key_t key;
-} known_key_t;
-
-/* A region as one of our contexts sees it, or for the network as the host does. */
+/* A key that the remote has sent, as one of our contexts uses it, or the host for the network. */
 typedef struct view {
-    struct view *next;
-    uint32_t region;
+    sp_list_t link;
+    sp_key_t key;
     sp_context_t context;
-    sp_plain_t mapping; /* our own, beside UCX's */
-    ucp_rkey_h rkey;
+    sp_plain_t mapping; /* our own; it stays recorded after the close if UCX may still have one */
+    ucp_rkey_h rkey;    /* NULL while the view is closed */
 } view_t;
 
 typedef struct way {
     ucp_ep_h endpoint;
-    view_t *views;
     sp_fault_t fault;
+    unsigned long long context_id; /* that met the fault */
     int64_t next_try;
 } way_t;
 
 struct sp_remote {
     sp_list_t in_process;
     sp_identity_t identity;
-    size_t references;
-    known_key_t *keys;
+    size_t references; /* 0 in a remote that stays only because UCX maps its memory */
+    sp_list_t views;
     way_t ways[SP_MEDIA];
 };
 
 static sp_list_t remotes = {&remotes, &remotes};
 static _Atomic uint64_t unmappings;
 
-static bool is_same(sp_identity_t a, sp_identity_t b)
+static sp_remote_t *remote_at(sp_list_t *link)
 {
-    return memcmp(&a, &b, sizeof a) == 0;
+    return SP_LIST_ITEM(link, sp_remote_t, in_process);
+}
+
+static view_t *view_at(sp_list_t *link)
+{
+    return SP_LIST_ITEM(link, view_t, link);
 }
 
 /* ---- Mapping ---- */
 
 /*
  * UCX knows a mapping by the process id, the address and the driver's count of allocations, all of
- * which a later process can repeat. Only release 1.22 forgets a process's mappings, so any other
- * could hand us the bytes of a process that has exited.
+ * which another process can repeat. UCX would then hand us the wrong process's bytes. Two probes
+ * may be confused, since nothing is fetched from a probe.
  */
-static streampool_status_t claim_process_id(const sp_remote_t *remote, uint64_t process_id)
+static bool could_be_confused(const sp_remote_t *remote, const sp_key_t *key)
 {
-    static struct claim {
-        struct claim *next;
-        uint64_t process_id;
-        sp_identity_t identity;
-    } * claims;
-    if (sp_ucx.version == UCP_VERSION(1, 22))
-        return STREAMPOOL_SUCCESS;
-    struct claim *claim = claims;
-    while (claim && claim->process_id != process_id)
-        claim = claim->next;
-    if (!claim) {
-        if (!(claim = malloc(sizeof *claim)))
-            return SP_FAIL_HOST_MEMORY();
-        *claim = (struct claim){claims, process_id, remote->identity};
-        claims = claim;
-    }
-    return is_same(claim->identity, remote->identity)
-               ? STREAMPOOL_SUCCESS
-               : SP_FAIL(STREAMPOOL_ERROR_UCX, "UCX still maps an earlier peer of that process id");
+    SP_LIST_EACH (other, &remotes)
+        SP_LIST_EACH (link, &remote_at(other)->views) {
+            const sp_key_t *held = &view_at(link)->key;
+            if (remote_at(other) != remote && view_at(link)->mapping.start &&
+                held->process_id == key->process_id && (held->probe || key->probe) &&
+                held->start < key->start + key->size && key->start < held->start + held->size)
+                return true;
+        }
+    return false;
 }
 
 /* Only one context of a device may map a process's memory, and UCX maps in the primary one. */
@@ -95,13 +85,16 @@ static bool is_primary(const sp_context_t *context)
  * If UCX's first mapping from a device fails, UCX never tries that device again, for any peer. So
  * we map first. The driver then only counts UCX's mapping as a second use of ours.
  */
-static streampool_status_t map(const sp_remote_t *remote, const sp_key_t *key, view_t *view)
+static streampool_status_t map(const sp_remote_t *remote, view_t *view)
 {
     if (!is_primary(&view->context))
         return SP_FAIL(STREAMPOOL_ERROR_UCX, "the receiving context is not the primary one");
-    streampool_status_t status = claim_process_id(remote, key->process_id);
-    if (!status &&
-        (status = sp_plain_import(key->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, &view->mapping)))
+    if (could_be_confused(remote, &view->key))
+        return SP_FAIL(STREAMPOOL_ERROR_UCX,
+                       "UCX still maps that address of another peer with the same process id");
+    streampool_status_t status =
+        sp_plain_import(view->key.handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, &view->mapping);
+    if (status)
         sp_error_set(streampool_last_cuda_error(),
                      "the driver would not map the peer's memory (error %d); the two GPUs may lack "
                      "peer access",
@@ -109,96 +102,131 @@ static streampool_status_t map(const sp_remote_t *remote, const sp_key_t *key, v
     return status;
 }
 
-/* The mapping has gone with its context if the device was reset. */
-static void unmap(const view_t *view)
+/* The mapping has gone with its context if the device was reset, but UCX does not know that. */
+static void unmap(view_t *view)
 {
+    sp_plain_t *mapping = &view->mapping;
     bool gone = false;
     sp_scope_t scope;
-    if (sp_buffer_ask(view->mapping.start, view->mapping.buffer_id, &gone) || gone)
+    if (!mapping->start || sp_buffer_ask(mapping->start, mapping->buffer_id, &gone) || gone)
         return;
-    if (!sp_context_enter(&view->context, &scope))
-        sp_plain_close(&view->mapping);
+    if (!sp_context_enter(&view->context, &scope) && !sp_plain_close(mapping) &&
+        !sp_buffer_ask(mapping->start, mapping->buffer_id, &gone) && gone)
+        mapping->start = 0;
     sp_context_leave(scope);
-    unmappings++;
+    unmappings += view->key.probe != 0;
 }
 
-static void drop_view(view_t *view)
+/* ---- Views ---- */
+
+/* With a context of NULL, any view of the region. */
+static view_t *find_view(const sp_remote_t *remote, uint32_t region, const sp_context_t *context)
 {
-    if (view->rkey)
-        sp_ucx.ucp_rkey_destroy(view->rkey);
-    if (view->mapping.start)
-        unmap(view);
-    free(view);
+    SP_LIST_EACH (link, &remote->views)
+        if (view_at(link)->key.region == region &&
+            (!context || view_at(link)->context.id == context->id))
+            return view_at(link);
+    return NULL;
 }
 
-static streampool_status_t find_rkey(sp_remote_t *remote, const sp_key_t *key, sp_context_t context,
+static view_t *add_view(sp_remote_t *remote, const sp_key_t *key, sp_context_t context)
+{
+    view_t *view = malloc(sizeof *view);
+    if (view) {
+        *view = (view_t){.key = *key, .context = context};
+        sp_list_append(&remote->views, &view->link);
+    }
+    return view;
+}
+
+static streampool_status_t open_view(sp_remote_t *remote, const sp_key_t *key, sp_context_t context,
                                      ucp_rkey_h *rkey)
 {
-    way_t *way = &remote->ways[key->medium];
-    view_t *view = way->views;
-    while (view && (view->region != key->region || view->context.id != context.id))
-        view = view->next;
-    if (!view) {
-        if (!(view = malloc(sizeof *view)))
-            return SP_FAIL_HOST_MEMORY();
-        *view = (view_t){way->views, key->region, .context = context};
-        streampool_status_t status = context.id ? map(remote, key, view) : STREAMPOOL_SUCCESS;
-        if (status || (status = sp_ucx_status(
-                           sp_ucx.ucp_ep_rkey_unpack(way->endpoint, key->remote, &view->rkey),
-                           "ucp_ep_rkey_unpack"))) {
-            drop_view(view);
-            return status;
-        }
-        way->views = view;
-    }
-    *rkey = view->rkey;
-    return STREAMPOOL_SUCCESS;
+    view_t *view = find_view(remote, key->region, &context);
+    if (!view && !(view = add_view(remote, key, context)))
+        return SP_FAIL_HOST_MEMORY();
+    if ((*rkey = view->rkey))
+        return STREAMPOOL_SUCCESS;
+    streampool_status_t status = context.id ? map(remote, view) : STREAMPOOL_SUCCESS;
+    if (status)
+        return status;
+    ucs_status_t result =
+        sp_ucx.ucp_ep_rkey_unpack(remote->ways[key->medium].endpoint, key->remote, rkey);
+    if (result)
+        unmap(view);
+    else
+        view->rkey = *rkey;
+    return sp_ucx_status(result, "ucp_ep_rkey_unpack");
 }
+
+const sp_key_t *sp_remote_key(const sp_remote_t *remote, uint32_t region)
+{
+    const view_t *view = find_view(remote, region, NULL);
+    return view ? &view->key : NULL;
+}
+
+streampool_status_t sp_remote_learn(sp_remote_t *remote, const void *bytes)
+{
+    sp_key_t key;
+    memcpy(&key, bytes, sizeof key);
+    bool kept = sp_remote_key(remote, key.region) || add_view(remote, &key, (sp_context_t){0});
+    return kept ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
+}
+
+/* ---- Ways ---- */
 
 streampool_status_t sp_remote_reach(sp_remote_t *remote, const sp_key_t *key,
                                     const sp_buffer_t *buffer, ucp_ep_h *endpoint, ucp_rkey_h *rkey)
 {
     way_t *way = &remote->ways[key->medium];
     sp_context_t context = key->medium == SP_MEDIUM_IPC ? buffer->context : (sp_context_t){0};
-    if (sp_remote_trouble(remote, key->medium))
+    const sp_key_t *probe = sp_remote_key(remote, key->probe);
+    if (sp_remote_trouble(remote, key->medium, buffer))
         return sp_fault_raise(&way->fault);
     streampool_status_t status =
         way->endpoint ? STREAMPOOL_SUCCESS : sp_fabric_connect(key, &way->endpoint);
     *endpoint = way->endpoint;
-    return status ? status : find_rkey(remote, key, context, rkey);
+    if (!status && probe && probe->medium == key->medium)
+        status = open_view(remote, probe, context, rkey);
+    return status ? status : open_view(remote, key, context, rkey);
 }
 
-void sp_remote_fail(sp_remote_t *remote, sp_medium_t medium, streampool_status_t status)
+void sp_remote_fail(sp_remote_t *remote, sp_medium_t medium, const sp_buffer_t *buffer,
+                    streampool_status_t status)
 {
     way_t *way = &remote->ways[medium];
-    if (sp_remote_trouble(remote, medium))
+    if (sp_remote_trouble(remote, medium, buffer))
         return;
     way->fault.status = STREAMPOOL_SUCCESS;
     sp_fault_keep(&way->fault, status);
+    way->context_id = buffer->context.id;
     /* What UCX has refused once it refuses again, and prints an error each time. */
     way->next_try = status == STREAMPOOL_ERROR_UCX ? SP_NEVER : sp_now() + RETRY_TIME;
 }
 
-const char *sp_remote_trouble(const sp_remote_t *remote, sp_medium_t medium)
+const char *sp_remote_trouble(const sp_remote_t *remote, sp_medium_t medium,
+                              const sp_buffer_t *buffer)
 {
     const way_t *way = &remote->ways[medium];
+    /* Each context makes its own mappings, so one may succeed where another has failed. */
+    if (medium == SP_MEDIUM_IPC && way->endpoint && way->context_id != buffer->context.id)
+        return NULL;
     return way->fault.status && sp_now() < way->next_try ? way->fault.message : NULL;
 }
 
-static void close_way(way_t *way)
+void sp_remote_cut(sp_remote_t *remote, sp_medium_t medium)
 {
-    if (way->endpoint)
-        sp_fabric_disconnect(way->endpoint);
-    way->endpoint = NULL;
-    for (view_t *view; (view = way->views);) {
-        way->views = view->next;
-        drop_view(view);
+    if (remote->ways[medium].endpoint)
+        sp_fabric_disconnect(remote->ways[medium].endpoint);
+    remote->ways[medium] = (way_t){0};
+    SP_LIST_EACH (link, &remote->views) {
+        view_t *view = view_at(link);
+        if (view->rkey && view->key.medium == medium) {
+            sp_ucx.ucp_rkey_destroy(view->rkey);
+            view->rkey = NULL;
+            unmap(view);
+        }
     }
-}
-
-void sp_remote_cut_network(sp_remote_t *remote)
-{
-    close_way(&remote->ways[SP_MEDIUM_NETWORK]);
 }
 
 uint64_t sp_remote_unmappings(void)
@@ -206,44 +234,19 @@ uint64_t sp_remote_unmappings(void)
     return unmappings;
 }
 
-/* ---- Keys ---- */
-
-const sp_key_t *sp_remote_key(const sp_remote_t *remote, uint32_t region)
-{
-    for (const known_key_t *known = remote->keys; known; known = known->next)
-        if (known->key.region == region)
-            return &known->key;
-    return NULL;
-}
-
-streampool_status_t sp_remote_learn(sp_remote_t *remote, const void *bytes)
-{
-    known_key_t *known = malloc(sizeof *known);
-    if (!known)
-        return SP_FAIL_HOST_MEMORY();
-    memcpy(&known->key, bytes, sizeof known->key);
-    known->next = remote->keys;
-    if (sp_remote_key(remote, known->key.region))
-        free(known);
-    else
-        remote->keys = known;
-    return STREAMPOOL_SUCCESS;
-}
-
 /* ---- Lifetime ---- */
 
 sp_remote_t *sp_remote_acquire(sp_identity_t identity)
 {
-    SP_LIST_EACH (link, &remotes) {
-        sp_remote_t *remote = SP_LIST_ITEM(link, sp_remote_t, in_process);
-        if (is_same(remote->identity, identity)) {
-            remote->references++;
-            return remote;
+    SP_LIST_EACH (link, &remotes)
+        if (memcmp(&remote_at(link)->identity, &identity, sizeof identity) == 0) {
+            remote_at(link)->references++;
+            return remote_at(link);
         }
-    }
     sp_remote_t *remote = malloc(sizeof *remote);
     if (remote) {
         *remote = (sp_remote_t){.identity = identity, .references = 1};
+        sp_list_init(&remote->views);
         sp_list_append(&remotes, &remote->in_process);
     }
     return remote;
@@ -254,11 +257,14 @@ void sp_remote_release(sp_remote_t *remote)
     if (--remote->references)
         return;
     for (sp_medium_t medium = 0; medium < SP_MEDIA; medium++)
-        close_way(&remote->ways[medium]);
-    for (known_key_t *known; (known = remote->keys);) {
-        remote->keys = known->next;
-        free(known);
+        sp_remote_cut(remote, medium);
+    SP_LIST_EACH (link, &remote->views)
+        if (!view_at(link)->mapping.start) {
+            sp_list_remove(link);
+            free(view_at(link));
+        }
+    if (sp_list_is_empty(&remote->views)) {
+        sp_list_remove(&remote->in_process);
+        free(remote);
     }
-    sp_list_remove(&remote->in_process);
-    free(remote);
 }

@@ -26,12 +26,14 @@ streampool_status_t sp_remote_reach(sp_remote_t *remote, const sp_key_t *key,
                                     const sp_buffer_t *buffer, ucp_ep_h *endpoint,
                                     ucp_rkey_h *rkey);
 
-/* Keeps a failure to fetch by the medium. sp_remote_trouble() gives its text for a while. */
-void sp_remote_fail(sp_remote_t *remote, sp_medium_t medium, streampool_status_t status);
-const char *sp_remote_trouble(const sp_remote_t *remote, sp_medium_t medium);
+/* Keeps a failure to fetch into the buffer. sp_remote_trouble() gives its text for a while. */
+void sp_remote_fail(sp_remote_t *remote, sp_medium_t medium, const sp_buffer_t *buffer,
+                    streampool_status_t status);
+const char *sp_remote_trouble(const sp_remote_t *remote, sp_medium_t medium,
+                              const sp_buffer_t *buffer);
 
-/* Ends every fetch over the network, which a remote that is lost might never answer. */
-void sp_remote_cut_network(sp_remote_t *remote);
+/* Closes the medium's endpoint and views, with the effect of sp_fabric_disconnect() on fetches. */
+void sp_remote_cut(sp_remote_t *remote, sp_medium_t medium);
 
 /* How often this process has let go of a remote's device memory. From any thread. */
 uint64_t sp_remote_unmappings(void);

@@ -21,15 +21,15 @@ typedef struct sp_credit {
 } sp_credit_t;
 
 typedef struct sp_outgoing {
-    sp_list_t queued;      /* sends that wait for credit, in order */
-    sp_list_t offered;     /* the other sends, by id */
-    sp_list_t to_write;    /* of those, the ones with bytes that could go as DATA now */
-    sp_list_t to_lend;     /* or as pieces */
-    sp_list_t filling;     /* pieces that are being copied into a window, in order */
-    sp_list_t lent;        /* pieces that the other side has been told of, in order */
-    unsigned slots;        /* that those pieces hold */
-    int64_t starved;       /* since when there has been neither a piece nor a free slot; or 0 */
-    uint32_t keys_sent[8]; /* regions, each at its number modulo 8 */
+    sp_list_t queued;       /* sends that wait for credit, in order */
+    sp_list_t offered;      /* the other sends, by id */
+    sp_list_t to_write;     /* of those, the ones with bytes that could go as DATA now */
+    sp_list_t to_lend;      /* or as pieces */
+    sp_list_t filling;      /* pieces that are being copied into a window, in order */
+    sp_list_t lent;         /* pieces that the other side has been told of, in order */
+    unsigned slots;         /* that those pieces hold */
+    int64_t starved;        /* since when there has been neither a piece nor a free slot; or 0 */
+    uint32_t keys_sent[64]; /* regions, each at its number modulo 64 */
     uint64_t last_id;
     sp_credit_t spent;
     size_t count;       /* of sends that have not ended */

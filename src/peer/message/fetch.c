@@ -76,7 +76,7 @@ streampool_status_t sp_fetch_start(streampool_peer_t *peer, const sp_packet_t *p
         fetch->medium = key->medium;
         streampool_status_t status = get(fetch, key, packet->address);
         if (status) {
-            sp_remote_fail(peer->remote, fetch->medium, status);
+            sp_remote_fail(peer->remote, fetch->medium, &transfer->buffer, status);
             fetch->transfer = NULL;
         }
     }
@@ -132,5 +132,5 @@ void sp_fetch_hurry(streampool_peer_t *peer)
 {
     SP_LIST_EACH (link, &peer->in.fetches)
         if (SP_LIST_ITEM(link, fetch_t, link)->medium == SP_MEDIUM_NETWORK)
-            sp_remote_cut_network(peer->remote);
+            sp_remote_cut(peer->remote, SP_MEDIUM_NETWORK);
 }

@@ -3,8 +3,9 @@
 #include "base/log.h"
 
 /* Why this side cannot use the medium with the peer, or NULL. */
-static const char *obstacle(const streampool_peer_t *peer, sp_medium_t medium, bool receives)
+static const char *obstacle(const sp_transfer_t *transfer, sp_medium_t medium, bool receives)
 {
+    const streampool_peer_t *peer = transfer->peer;
     if (medium == SP_MEDIUM_IPC && peer->distance != SP_SAME_HOST)
         return peer->distance == SP_OTHER_HOST ? "the peer is on another host"
                                                : "the peer is this very process";
@@ -12,15 +13,15 @@ static const char *obstacle(const streampool_peer_t *peer, sp_medium_t medium, b
         return "a local socket is quicker";
     if (sp_fabric_lack(medium))
         return sp_fabric_lack(medium);
-    return receives ? sp_remote_trouble(peer->remote, medium) : NULL;
+    return receives ? sp_remote_trouble(peer->remote, medium, &transfer->buffer) : NULL;
 }
 
 uint16_t sp_route_flags(const sp_transfer_t *transfer, bool receives)
 {
-    uint16_t flags = obstacle(transfer->peer, SP_MEDIUM_NETWORK, receives) ? 0 : SP_FLAG_NETWORK;
+    uint16_t flags = obstacle(transfer, SP_MEDIUM_NETWORK, receives) ? 0 : SP_FLAG_NETWORK;
     if (transfer->buffer.on_device)
-        flags |= obstacle(transfer->peer, SP_MEDIUM_IPC, receives) ? SP_FLAG_DEVICE
-                                                                   : SP_FLAG_DEVICE | SP_FLAG_IPC;
+        flags |= obstacle(transfer, SP_MEDIUM_IPC, receives) ? SP_FLAG_DEVICE
+                                                             : SP_FLAG_DEVICE | SP_FLAG_IPC;
     return flags;
 }
 
@@ -36,7 +37,7 @@ sp_medium_t sp_route_medium(const sp_transfer_t *transfer)
 
 static const char *explain(const sp_transfer_t *transfer)
 {
-    const char *own = obstacle(transfer->peer, SP_MEDIUM_IPC, true);
+    const char *own = obstacle(transfer, SP_MEDIUM_IPC, true);
     if (own)
         return own;
     return transfer->other_flags & SP_FLAG_IPC

@@ -99,12 +99,13 @@ typedef enum sp_medium {
     SP_MEDIA
 } sp_medium_t;
 
-/* All that a receiver needs to fetch from one of the sender's regions. */
+/* All that a receiver needs to fetch from one of the sender's regions, which count from 1. */
 typedef struct sp_key {
     uint32_t region;
     uint32_t medium;
     uint64_t start, size;
-    uint64_t process_id;
+    uint32_t process_id;
+    uint32_t probe;             /* of device memory: the region that UCX must be shown first */
     CUipcMemHandle handle;      /* of device memory */
     unsigned char remote[1024]; /* UCX's packed key */
     unsigned char worker[8192]; /* UCX's address */

@@ -245,7 +245,7 @@ void sp_fabric_unregister(sp_medium_t medium, ucp_mem_h memory)
         sp_ucx.ucp_mem_unmap(fabrics[medium].context, memory);
 }
 
-streampool_status_t sp_fabric_write_key(ucp_mem_h memory, sp_key_t *key)
+static streampool_status_t write_key(ucp_mem_h memory, sp_key_t *key)
 {
     const fabric_t *fabric = &fabrics[key->medium];
     void *packed = NULL;
@@ -264,6 +264,17 @@ streampool_status_t sp_fabric_write_key(ucp_mem_h memory, sp_key_t *key)
     if (size > sizeof key->remote || worker.address_length > sizeof key->worker)
         return SP_FAIL(STREAMPOOL_ERROR_UCX, "UCX has too many devices; set UCX_NET_DEVICES");
     return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t sp_fabric_publish(sp_key_t *key, ucp_mem_h *out)
+{
+    ucp_mem_h memory = NULL;
+    streampool_status_t status = sp_fabric_register(key->medium, key->start, key->size, &memory);
+    if (status || (status = write_key(memory, key)))
+        sp_fabric_unregister(key->medium, memory);
+    else
+        *out = memory;
+    return status;
 }
 
 /* ---- Endpoints ---- */

@@ -28,8 +28,8 @@ streampool_status_t sp_fabric_register(sp_medium_t medium, uint64_t start, uint6
                                        ucp_mem_h *memory);
 void sp_fabric_unregister(sp_medium_t medium, ucp_mem_h memory);
 
-/* Fills in UCX's parts of a key, which has its medium. */
-streampool_status_t sp_fabric_write_key(ucp_mem_h memory, sp_key_t *key);
+/* Registers the memory that the key describes, and fills in UCX's parts of the key. */
+streampool_status_t sp_fabric_publish(sp_key_t *key, ucp_mem_h *memory);
 
 /* An endpoint to the process that wrote the key, with a lane for the key's medium. */
 streampool_status_t sp_fabric_connect(const sp_key_t *key, ucp_ep_h *endpoint);

@@ -102,6 +102,10 @@ static const struct setting {
     {SP_MEDIA, "RCACHE_ENABLE", "n"},
     {SP_MEDIA, "ALLOC_PRIO", "mmap,heap"},
     {SP_MEDIA, "PROTO_ENABLE", "y"},
+    /* Without NVLink, UCX would turn this off. */
+    {SP_MEDIUM_IPC, "CUDA_IPC_ENABLE_GET_ZCOPY", "on"},
+    /* UCX would keep a peer's memory mapped for ever. Our own mapping makes each of UCX's cheap. */
+    {SP_MEDIUM_IPC, "CUDA_IPC_CACHE", "n"},
     /* Even the smallest piece goes by cuda_ipc. */
     {SP_MEDIUM_IPC, "ZCOPY_THRESH", "0"},
     /* To see whether it could stage on the device, UCX would call cuMemFree, which waits. */
@@ -124,11 +128,11 @@ ucs_status_t sp_settings_apply(sp_medium_t medium, ucp_config_t *config)
     ucs_status_t result = sp_ucx.ucp_config_modify(config, "TLS", list);
     if (!result && folder)
         result = sp_ucx.ucp_config_modify(config, "POSIX_DIR", folder);
-    /* Without NVLink, UCX would turn this off. A UCX with no CUDA driver does not know the name. */
-    if (folder)
-        sp_ucx.ucp_config_modify(config, "CUDA_IPC_ENABLE_GET_ZCOPY", "on");
-    for (size_t i = 0; i < SP_COUNT(settings) && !result; i++)
-        if (settings[i].medium == medium || settings[i].medium == SP_MEDIA)
-            result = sp_ucx.ucp_config_modify(config, settings[i].name, settings[i].value);
+    for (const struct setting *each = settings; each < settings + SP_COUNT(settings); each++)
+        if (!result && (each->medium == medium || each->medium == SP_MEDIA)) {
+            result = sp_ucx.ucp_config_modify(config, each->name, each->value);
+            /* A UCX with no CUDA driver does not know these names. */
+            result = strstr(each->name, "CUDA") ? UCS_OK : result;
+        }
     return result;
 }

@@ -134,9 +134,9 @@ void sp_fabric_unregister(sp_medium_t medium, ucp_mem_h memory)
     free(memory);
 }
 
-streampool_status_t sp_fabric_write_key(ucp_mem_h memory, sp_key_t *key)
+streampool_status_t sp_fabric_publish(sp_key_t *key, ucp_mem_h *memory)
 {
-    return STREAMPOOL_SUCCESS;
+    return sp_fabric_register(key->medium, key->start, key->size, memory);
 }
 
 static ucs_status_t unpack_key(endpoint_t *endpoint, const void *packed, ucp_rkey_h *key)
