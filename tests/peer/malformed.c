@@ -130,8 +130,7 @@ static void send_bad_packets(streampool_request_t *request)
         size_t size = packet.kind == SP_PACKET_KEY    ? sizeof key
                       : packet.kind == SP_PACKET_DATA ? packet.size
                                                       : 0;
-        memcpy(sp_channel_begin(peer, size), &key, size);
-        sp_channel_commit(peer, packet, size);
+        REQUIRE_OK(sp_channel_send(peer, packet, &key, size));
     }
     sp_request_end(request, STREAMPOOL_SUCCESS);
 }

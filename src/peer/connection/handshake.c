@@ -25,7 +25,7 @@ typedef enum stage {
 /* What a proof signs. */
 typedef struct transcript {
     uint64_t by_connector;
-    sp_hello_t connector, listener;
+    sp_hello_t hellos[2]; /* the connector's, and the listener's */
 } transcript_t;
 
 typedef struct handshake {
@@ -35,7 +35,9 @@ typedef struct handshake {
     bool connects;
     stage_t stage;
     transcript_t transcript;
-    sp_task_t step, timeout;
+    sp_hello_t *own, *other; /* in the transcript */
+    sp_task_t step;
+    int64_t deadline;
     sp_handshake_done_t done;
     void *owner;
 } handshake_t;
@@ -47,20 +49,10 @@ static handshake_t *handshake_at(sp_list_t *link)
     return SP_LIST_ITEM(link, handshake_t, in_process);
 }
 
-static sp_hello_t *own_hello(handshake_t *handshake)
-{
-    return handshake->connects ? &handshake->transcript.connector : &handshake->transcript.listener;
-}
-
-static sp_hello_t *other_hello(handshake_t *handshake)
-{
-    return handshake->connects ? &handshake->transcript.listener : &handshake->transcript.connector;
-}
-
 static sp_distance_t distance_of(handshake_t *handshake)
 {
-    const sp_hello_t *own = own_hello(handshake);
-    const sp_hello_t *other = other_hello(handshake);
+    const sp_hello_t *own = handshake->own;
+    const sp_hello_t *other = handshake->other;
     if (memcmp(&own->process, &other->process, sizeof own->process) == 0)
         return SP_SAME_PROCESS;
     /* Containers on one host have addresses of their own. */
@@ -72,14 +64,13 @@ static void end(handshake_t *handshake, streampool_status_t status)
 {
     streampool_peer_t *peer = NULL;
     if (!status)
-        status = sp_traffic_open(handshake->socket, other_hello(handshake)->process,
+        status = sp_traffic_open(handshake->socket, handshake->other->process,
                                  distance_of(handshake), &peer);
     if (status)
         sp_socket_close(handshake->socket);
     sp_socket_close(handshake->door);
     sp_list_remove(&handshake->in_process);
     sp_task_cancel(&handshake->step);
-    sp_task_cancel(&handshake->timeout);
     handshake->done(handshake->owner, status, peer);
     free(handshake);
 }
@@ -88,13 +79,9 @@ static void end(handshake_t *handshake, streampool_status_t status)
 static streampool_status_t say(handshake_t *handshake, sp_frame_kind_t kind, const void *body,
                                size_t length)
 {
-    unsigned char *room = sp_frame_begin(handshake->socket, length);
-    if (!room)
-        return SP_FAIL_HOST_MEMORY();
-    memcpy(room, body, length);
-    sp_frame_commit(handshake->socket, kind, length);
+    streampool_status_t status = sp_frame_send(handshake->socket, kind, body, length, NULL, 0);
     sp_frame_flush(handshake->socket);
-    return STREAMPOOL_SUCCESS;
+    return status;
 }
 
 static streampool_status_t await(handshake_t *handshake, stage_t stage, const sp_socket_t *socket)
@@ -153,9 +140,7 @@ static streampool_status_t verify(handshake_t *handshake, const unsigned char *g
 /* On the socket that the connection will stay on. */
 static streampool_status_t begin_proofs(handshake_t *handshake)
 {
-    char secret[STREAMPOOL_OPTION_VALUE_MAX];
-    sp_option_text(SP_OPTION_SECRET, secret);
-    if (!*secret && !sp_socket_is_own_user(handshake->socket))
+    if (!sp_has_secret() && !sp_socket_is_own_user(handshake->socket))
         return refuse(handshake, SP_FRAME_STRANGER, true);
     streampool_status_t status = await(handshake, AWAITS_PROOF, handshake->socket);
     return status || !handshake->connects ? status : prove(handshake);
@@ -179,7 +164,7 @@ static streampool_status_t say_hello(handshake_t *handshake)
         process.process = random[0];
         identified = true;
     }
-    sp_hello_t *hello = own_hello(handshake);
+    sp_hello_t *hello = handshake->own;
     *hello = process;
     hello->nonce = random[1];
     hello->near = handshake->socket->near;
@@ -191,7 +176,7 @@ static streampool_status_t say_hello(handshake_t *handshake)
 
 static streampool_status_t hear_hello(handshake_t *handshake, const unsigned char *body)
 {
-    sp_hello_t *other = memcpy(other_hello(handshake), body, sizeof(sp_hello_t));
+    sp_hello_t *other = memcpy(handshake->other, body, sizeof(sp_hello_t));
     handshake->socket->near &= other->near != 0;
     if (!handshake->socket->near)
         return begin_proofs(handshake);
@@ -238,6 +223,9 @@ static streampool_status_t hear_frame(handshake_t *handshake)
 static streampool_status_t advance(handshake_t *handshake)
 {
     streampool_status_t status = STREAMPOOL_SUCCESS;
+    if (sp_now() >= handshake->deadline)
+        return SP_FAIL(STREAMPOOL_ERROR_NETWORK, "%s did not answer in %d s",
+                       handshake->socket->name.text, (int)(PATIENCE / SP_SECOND));
     if (handshake->stage == CONNECTING) {
         status = handshake->connects ? sp_socket_finish_connect(handshake->socket) : status;
         return status ? status : say_hello(handshake);
@@ -253,16 +241,10 @@ static streampool_status_t advance(handshake_t *handshake)
 static void step(sp_task_t *task)
 {
     handshake_t *handshake = SP_LIST_ITEM(task, handshake_t, step);
+    sp_task_at(task, handshake->deadline);
     streampool_status_t status = advance(handshake);
     if (status ? status != STREAMPOOL_ERROR_NOT_READY : handshake->stage == PROVED)
         end(handshake, status);
-}
-
-static void time_out(sp_task_t *task)
-{
-    handshake_t *handshake = SP_LIST_ITEM(task, handshake_t, timeout);
-    end(handshake, SP_FAIL(STREAMPOOL_ERROR_NETWORK, "%s did not answer in %d s",
-                           handshake->socket->name.text, (int)(PATIENCE / SP_SECOND)));
 }
 
 void sp_handshake_begin(sp_socket_t *socket, bool connects, sp_handshake_done_t done, void *owner)
@@ -275,10 +257,12 @@ void sp_handshake_begin(sp_socket_t *socket, bool connects, sp_handshake_done_t 
     }
     *handshake =
         (handshake_t){.socket = socket, .connects = connects, .done = done, .owner = owner};
+    handshake->own = &handshake->transcript.hellos[!connects];
+    handshake->other = &handshake->transcript.hellos[connects];
+    handshake->deadline = sp_now() + PATIENCE;
     sp_list_append(&handshakes, &handshake->in_process);
     sp_task_init(&handshake->step, step);
-    sp_task_init(&handshake->timeout, time_out);
-    sp_task_at(&handshake->timeout, sp_now() + PATIENCE);
+    sp_task_at(&handshake->step, handshake->deadline);
     streampool_status_t status = sp_task_watch(&handshake->step, socket->file, EPOLLOUT);
     if (status)
         end(handshake, status);

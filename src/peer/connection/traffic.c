@@ -1,6 +1,5 @@
 #include "peer/connection/traffic.h"
 
-#include "peer/message/fetch.h"
 #include "peer/message/receive.h"
 #include "peer/message/send.h"
 
@@ -21,10 +20,11 @@ static streampool_peer_t *peer_at(sp_list_t *link)
     return SP_LIST_ITEM(link, streampool_peer_t, in_process);
 }
 
+/* Or a send that waits for slots. */
 static bool has_pieces(const streampool_peer_t *peer)
 {
-    return !sp_list_is_empty(&peer->out.filling) || !sp_list_is_empty(&peer->out.lent) ||
-           !sp_list_is_empty(&peer->in.fetches);
+    return !sp_list_is_empty(&peer->out.to_lend) || !sp_list_is_empty(&peer->out.filling) ||
+           !sp_list_is_empty(&peer->out.lent) || !sp_list_is_empty(&peer->in.pieces);
 }
 
 /* ---- Closing ---- */
@@ -46,7 +46,6 @@ static void hang_up(streampool_peer_t *peer)
     peer->socket = NULL;
     peer->abandon_at = sp_now() + (peer->near ? 0 : GRACE);
     shut(peer, sp_fault_raise(&peer->broken));
-    sp_fetch_hurry(peer);
 }
 
 /* Sends that have started get as long as they need. */
@@ -70,9 +69,8 @@ static void finish(streampool_peer_t *peer)
     sp_list_remove(&peer->in_process);
     if (!peer->released || peer->transfers)
         return;
-    sp_request_end(peer->closing, sp_fault_raise(&peer->out.unheard));
     sp_task_cancel(&peer->work);
-    free(peer);
+    sp_request_end(&peer->closing, sp_fault_raise(&peer->out.unheard));
 }
 
 /* ---- Moving on ---- */
@@ -80,7 +78,7 @@ static void finish(streampool_peer_t *peer)
 static void flush(streampool_peer_t *peer)
 {
     sp_frame_flush(peer->socket);
-    bool awaits_room = sp_frame_backlog(peer->socket) != 0;
+    bool awaits_room = peer->socket->backlog != 0;
     if (awaits_room != peer->awaits_room)
         sp_channel_break(peer, sp_task_watch(&peer->hear, peer->socket->file,
                                              awaits_room ? EPOLLIN | EPOLLOUT : EPOLLIN));
@@ -93,7 +91,10 @@ static void flush(streampool_peer_t *peer)
 static void work(sp_task_t *task)
 {
     streampool_peer_t *peer = SP_LIST_ITEM(task, streampool_peer_t, work);
-    bool moved = !peer->broken.status && sp_send_push(peer);
+    bool changed = has_pieces(peer) && sp_fabric_progress();
+    changed |= sp_receive_collect(peer);
+    if (!peer->broken.status || !peer->socket) /* no send may end on a socket that is about to go */
+        changed |= sp_send_push(peer);
     if (peer->deadline && !peer->said_close)
         close_in_time(peer);
     if (peer->socket && !peer->broken.status)
@@ -101,25 +102,12 @@ static void work(sp_task_t *task)
     if (peer->socket &&
         (peer->broken.status || (peer->heard_close && !peer->awaits_room && !has_pieces(peer))))
         hang_up(peer);
-    if (has_pieces(peer) || !sp_list_is_empty(&peer->out.to_lend)) {
-        if (moved || sp_list_is_empty(&peer->poll.link))
-            sp_poll_start(&peer->poll);
-        return;
-    }
-    sp_poll_stop(&peer->poll);
-    if (!peer->socket)
+    if (changed && has_pieces(peer))
+        sp_engine_note_change();
+    if (has_pieces(peer))
+        sp_task_poll(task);
+    else if (!peer->socket)
         finish(peer);
-}
-
-static bool look_at_pieces(sp_poll_t *poll)
-{
-    streampool_peer_t *peer = SP_LIST_ITEM(poll, streampool_peer_t, poll);
-    bool changed = sp_fabric_progress();
-    changed |= sp_receive_collect(peer);
-    changed |= sp_send_push(peer);
-    if (changed || !peer->socket)
-        work(&peer->work);
-    return changed;
 }
 
 /* ---- Hearing ---- */
@@ -202,30 +190,24 @@ static void begin_closing(streampool_peer_t *peer, int64_t deadline)
     sp_task_soon(&peer->work);
 }
 
-typedef struct closing {
-    streampool_request_t request;
-    int64_t deadline;
-} closing_t;
-
 static void start_closing(streampool_request_t *request)
 {
-    streampool_peer_t *peer = request->subject;
+    streampool_peer_t *peer = (streampool_peer_t *)request;
     peer->released = true;
-    begin_closing(peer, ((closing_t *)request)->deadline);
+    begin_closing(peer, peer->close_by);
 }
 
 streampool_status_t sp_traffic_open(sp_socket_t *socket, sp_identity_t other,
                                     sp_distance_t distance, streampool_peer_t **out)
 {
     static const sp_request_kind_t kind = {.start = start_closing};
-    streampool_peer_t *peer = calloc(1, sizeof *peer);
-    if (!peer || sp_request_create(&kind, sizeof(closing_t), &peer->closing) ||
-        !(peer->remote = sp_remote_acquire(other))) {
-        free(peer ? peer->closing : NULL);
+    streampool_request_t *closing = NULL;
+    sp_request_create(&kind, sizeof(streampool_peer_t), &closing);
+    streampool_peer_t *peer = (streampool_peer_t *)closing;
+    if (!peer || !(peer->remote = sp_remote_acquire(other))) {
         free(peer);
         return SP_FAIL_HOST_MEMORY();
     }
-    peer->closing->subject = peer;
     peer->address = socket->name;
     peer->own_address = socket->own_name;
     peer->distance = distance;
@@ -234,13 +216,12 @@ streampool_status_t sp_traffic_open(sp_socket_t *socket, sp_identity_t other,
     sp_list_t *lists[] = {&peer->out.queued,  &peer->out.offered,  &peer->out.to_write,
                           &peer->out.to_lend, &peer->out.filling,  &peer->out.lent,
                           &peer->in.messages, &peer->in.unmatched, &peer->in.receives,
-                          &peer->in.fetches};
+                          &peer->in.pieces};
     for (size_t i = 0; i < SP_COUNT(lists); i++)
         sp_list_init(lists[i]);
     sp_list_append(&peers, &peer->in_process);
     sp_task_init(&peer->hear, hear);
     sp_task_init(&peer->work, work);
-    sp_poll_init(&peer->poll, look_at_pieces);
     sp_task_soon(&peer->hear);
     sp_channel_break(peer, sp_task_watch(&peer->hear, socket->file, EPOLLIN));
     *out = peer;
@@ -252,11 +233,10 @@ streampool_status_t streampool_peer_close(streampool_peer_t *peer, int timeout)
     streampool_status_t status = peer ? sp_engine_check() : SP_FAIL_NULL("peer");
     if (status)
         return status;
-    ((closing_t *)peer->closing)->deadline =
-        timeout < 0 ? SP_NEVER : sp_now() + timeout * SP_MILLISECOND;
+    peer->close_by = timeout < 0 ? SP_NEVER : sp_now() + timeout * SP_MILLISECOND;
     if (timeout)
-        return sp_request_perform(peer->closing, timeout);
-    sp_request_post(peer->closing, NULL);
+        return sp_request_perform(&peer->closing, timeout);
+    sp_request_post(&peer->closing, NULL);
     return STREAMPOOL_SUCCESS;
 }
 

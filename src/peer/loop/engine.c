@@ -12,8 +12,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static sp_list_t inbox = {&inbox, &inbox}; /* these three are guarded by `lock` */
+/* The pauses between polls grow with the wait, so they add at most an eighth to it. */
+#define SHORTEST_PAUSE (SP_SPIN_TIME / 8)
+#define LONGEST_PAUSE SP_MILLISECOND
+
+pthread_mutex_t sp_engine_lock = PTHREAD_MUTEX_INITIALIZER;
+static sp_list_t inbox = {&inbox, &inbox}; /* these three are guarded by that lock */
 static bool asleep;
 static bool started;
 static atomic_bool has_mail; /* a hint that spares the lock */
@@ -77,6 +81,58 @@ void sp_task_unwatch(int file)
     epoll_ctl(files, EPOLL_CTL_DEL, file, NULL);
 }
 
+/* What these tasks schedule waits for the next turn. */
+static void run_all(sp_list_t *tasks)
+{
+    sp_list_t turn;
+    sp_list_init(&turn);
+    sp_list_splice(&turn, tasks);
+    while (!sp_list_is_empty(&turn)) {
+        sp_task_t *task = task_at(turn.next);
+        sp_list_remove(&task->link);
+        task->run(task);
+    }
+}
+
+/* ---- Polls ---- */
+
+static sp_list_t polls = {&polls, &polls};
+static int64_t last_change;
+
+static void run_polls(sp_task_t *task)
+{
+    int64_t start = sp_now();
+    run_all(&polls);
+    sp_task_cancel(task);
+    if (sp_list_is_empty(&polls))
+        return;
+    int64_t now = sp_now();
+    int64_t pause = (now - last_change) / 8;
+    if (pause < SHORTEST_PAUSE)
+        sp_task_soon(task);
+    else /* however many polls there are, they take at most a fifth of the time */
+        sp_task_at(task, now + (pause < LONGEST_PAUSE ? pause : LONGEST_PAUSE) + 4 * (now - start));
+}
+
+static sp_task_t poller = {{&poller.link, &poller.link}, run_polls, .due = 0};
+
+void sp_task_poll(sp_task_t *task)
+{
+    if (!sp_list_is_empty(&task->link) && task->due <= 1)
+        return;
+    sp_list_remove(&task->link);
+    task->due = 1;
+    sp_list_append(&polls, &task->link);
+    if (sp_list_is_empty(&poller.link))
+        sp_task_soon(&poller);
+}
+
+void sp_engine_note_change(void)
+{
+    last_change = sp_now();
+    sp_task_soon(&poller);
+}
+
 /* ---- The loop ---- */
 
 /* Returns whether there was any. */
@@ -84,10 +140,10 @@ static bool take_mail(void)
 {
     if (!SP_LOAD(has_mail))
         return false;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     sp_list_splice(&ready, &inbox);
     SP_STORE(has_mail, false);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     return true;
 }
 
@@ -103,24 +159,11 @@ static bool take_events(int64_t now)
     return count > 0;
 }
 
-/* What these tasks schedule waits for the next turn. */
-static void run_ready(void)
-{
-    sp_list_t turn;
-    sp_list_init(&turn);
-    sp_list_splice(&turn, &ready);
-    while (!sp_list_is_empty(&turn)) {
-        sp_task_t *task = task_at(turn.next);
-        sp_list_remove(&task->link);
-        task->run(task);
-    }
-}
-
 static bool set_asleep(bool wanted)
 {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     bool sleeps = asleep = wanted && sp_list_is_empty(&inbox);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     return sleeps;
 }
 
@@ -146,7 +189,7 @@ static void *loop(void *unused)
             last_news = now;
         if (take_events(now))
             last_news = now;
-        run_ready();
+        run_all(&ready);
         if (sp_list_is_empty(&ready) && now - last_news > SP_SPIN_TIME)
             sleep_until_needed();
         else
@@ -171,11 +214,9 @@ static streampool_status_t start_locked(void)
 
 streampool_status_t sp_engine_start(void)
 {
-    streampool_status_t status = sp_engine_check();
-    pthread_mutex_lock(&lock);
-    if (!status && !started)
-        status = start_locked();
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
+    streampool_status_t status = started ? sp_engine_check() : start_locked();
+    pthread_mutex_unlock(&sp_engine_lock);
     return status;
 }
 
@@ -190,19 +231,19 @@ streampool_status_t sp_engine_check(void)
 void sp_engine_submit(sp_task_t *task)
 {
     task->due = 0;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     sp_list_append(&inbox, &task->link);
     SP_STORE(has_mail, true);
     bool wake = asleep;
     asleep = false;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     if (wake)
         eventfd_write(doorbell, 1);
 }
 
 static void forget(void)
 {
-    lock = SP_FRESH_MUTEX;
+    sp_engine_lock = SP_FRESH_MUTEX;
     forked = started;
 }
 SP_IN_FORKED_CHILD(forget)

@@ -16,12 +16,15 @@
 typedef struct sp_task {
     sp_list_t link;
     void (*run)(struct sp_task *task);
-    int64_t due; /* 0 while it is ready to run */
+    int64_t due; /* 0 while it is ready to run, and 1 while it polls */
 } sp_task_t;
 
 void sp_task_init(sp_task_t *task, void (*run)(sp_task_t *));
 
 /* ---- From any thread. ---- */
+
+/* Guards what passes between the engine and other threads. No lock is taken under it. */
+extern pthread_mutex_t sp_engine_lock;
 
 /* Starts the thread, the first time. */
 streampool_status_t sp_engine_start(void);
@@ -37,6 +40,14 @@ void sp_engine_submit(sp_task_t *task);
 void sp_task_soon(sp_task_t *task);
 void sp_task_at(sp_task_t *task, int64_t time);
 void sp_task_cancel(sp_task_t *task);
+
+/*
+ * Runs the task after a pause, to look for what wakes nobody: a CUDA event, or the end of one of
+ * UCX's copies. A callback would need a stream that waits, and such streams hold up other streams.
+ * The pauses grow from nothing, and start again at sp_engine_note_change().
+ */
+void sp_task_poll(sp_task_t *task);
+void sp_engine_note_change(void);
 
 /* Runs the task whenever the file has one of these epoll events, in place of any other task. */
 streampool_status_t sp_task_watch(sp_task_t *task, int file, uint32_t events);

@@ -1,7 +1,5 @@
 #include "peer/loop/request.h"
 
-#include "base/fork.h"
-
 #include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -9,9 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-/* Guarded by `lock`. */
+/* Guarded by sp_engine_lock. */
 struct streampool_queue {
     sp_list_t pending;
     sp_list_t completed;
@@ -56,7 +52,7 @@ static void release(streampool_request_t *request)
 
 static void run_start(sp_task_t *task)
 {
-    streampool_request_t *request = SP_LIST_ITEM(task, streampool_request_t, start);
+    streampool_request_t *request = SP_LIST_ITEM(task, streampool_request_t, task);
     request->kind->start(request);
 }
 
@@ -71,14 +67,14 @@ static void run_cancel(sp_task_t *task)
 void sp_request_end(streampool_request_t *request, streampool_status_t status)
 {
     sp_fault_keep(&request->fault, status);
-    sp_task_cancel(&request->start);
+    sp_task_cancel(&request->task);
     sp_list_remove(&request->link);
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     SP_RELEASE(request->ended, true);
     pthread_cond_broadcast(&request->has_ended);
     if (request->queue)
         announce_locked(request);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     release(request);
 }
 
@@ -93,7 +89,7 @@ streampool_status_t sp_request_create(const sp_request_kind_t *kind, size_t size
         return status ? status : SP_FAIL_HOST_MEMORY();
     request->kind = kind;
     request->references = 2;
-    sp_task_init(&request->start, run_start);
+    sp_task_init(&request->task, run_start);
     sp_task_init(&request->cancel, run_cancel);
     sp_condition_init(&request->has_ended);
     sp_list_init(&request->in_queue);
@@ -105,7 +101,7 @@ streampool_status_t sp_request_create(const sp_request_kind_t *kind, size_t size
 void sp_request_post(streampool_request_t *request, streampool_request_t **handle)
 {
     request->freed = !handle;
-    sp_engine_submit(&request->start);
+    sp_engine_submit(&request->task);
     if (handle)
         *handle = request;
     else
@@ -140,11 +136,12 @@ static void await(streampool_request_t *request, int timeout)
     if (SP_LOAD(request->ended))
         return;
     struct timespec deadline = sp_timespec(start + timeout * SP_MILLISECOND);
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     for (int expired = 0; !SP_LOAD(request->ended) && !expired;)
-        expired = timeout < 0 ? pthread_cond_wait(&request->has_ended, &lock)
-                              : pthread_cond_timedwait(&request->has_ended, &lock, &deadline);
-    pthread_mutex_unlock(&lock);
+        expired = timeout < 0
+                      ? pthread_cond_wait(&request->has_ended, &sp_engine_lock)
+                      : pthread_cond_timedwait(&request->has_ended, &sp_engine_lock, &deadline);
+    pthread_mutex_unlock(&sp_engine_lock);
 }
 
 streampool_status_t streampool_request_wait(streampool_request_t *request, int timeout)
@@ -178,9 +175,9 @@ void streampool_request_free(streampool_request_t *request)
 {
     if (!request || sp_engine_check())
         return;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     leave_locked(request);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     request->freed = true;
     if (!request->kind->outlives_handle)
         streampool_request_cancel(request);
@@ -209,11 +206,11 @@ void streampool_queue_destroy(streampool_queue_t *queue)
 {
     if (!queue || sp_engine_check())
         return;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     sp_list_splice(&queue->completed, &queue->pending);
     SP_LIST_EACH (link, &queue->completed)
         leave_locked(request_at(link));
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     close(queue->file);
     free(queue);
 }
@@ -234,14 +231,14 @@ streampool_status_t streampool_queue_watch(streampool_queue_t *queue, streampool
     streampool_status_t status = check(queue, request);
     if (status)
         return status;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     leave_locked(request);
     request->queue = queue;
     request->queue_data = data;
     sp_list_append(&queue->pending, &request->in_queue);
     if (SP_LOAD(request->ended))
         announce_locked(request);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     return STREAMPOOL_SUCCESS;
 }
 
@@ -251,7 +248,7 @@ streampool_status_t streampool_queue_pop(streampool_queue_t *queue, streampool_r
     streampool_status_t status = check(queue, request);
     if (status)
         return status;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     bool empty = sp_list_is_empty(&queue->completed);
     if (!empty) {
         *request = request_at(queue->completed.next);
@@ -259,12 +256,6 @@ streampool_status_t streampool_queue_pop(streampool_queue_t *queue, streampool_r
             *data = (*request)->queue_data;
         leave_locked(*request);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     return empty ? STREAMPOOL_ERROR_NOT_READY : STREAMPOOL_SUCCESS;
 }
-
-static void forget(void)
-{
-    lock = SP_FRESH_MUTEX;
-}
-SP_IN_FORKED_CHILD(forget)

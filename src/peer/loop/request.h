@@ -2,10 +2,36 @@
 #ifndef SP_PEER_LOOP_REQUEST_H
 #define SP_PEER_LOOP_REQUEST_H
 
+#include "base/error.h"
 #include "peer/loop/engine.h"
-#include "peer/loop/fault.h"
 
+#include <stdio.h>
 #include <streampool/peer.h>
+
+/* An error that is kept, to be reported later or on another thread. */
+typedef struct sp_fault {
+    streampool_status_t status;
+    int cuda_error;
+    char message[SP_ERROR_LENGTH];
+} sp_fault_t;
+
+/* Keeps a failure with this thread's last error, unless there is a fault already. */
+static inline void sp_fault_keep(sp_fault_t *fault, streampool_status_t status)
+{
+    if (!status || fault->status)
+        return;
+    fault->status = status;
+    fault->cuda_error = streampool_last_cuda_error();
+    snprintf(fault->message, sizeof fault->message, "%s", streampool_last_error());
+}
+
+/* Makes it this thread's last error, if there is one, and returns its status. */
+static inline streampool_status_t sp_fault_raise(const sp_fault_t *fault)
+{
+    if (fault->status)
+        sp_error_set(fault->cuda_error, "%s", fault->message);
+    return fault->status;
+}
 
 /* What differs between kinds of request. Only `start` is required. */
 typedef struct sp_request_kind {
@@ -19,13 +45,13 @@ struct streampool_request {
     const sp_request_kind_t *kind;
     atomic_size_t references; /* the caller's, the engine's until it ends, and a cancel's */
     atomic_bool cancelled, freed, collected;
-    sp_task_t start, cancel;
+    sp_task_t task, cancel; /* the first runs `start`, and may then be used until the end */
 
     /* The engine's until `ended` publishes them. */
     streampool_result_t result;
     sp_fault_t fault;
 
-    /* Written under the lock in request.c. */
+    /* Written under sp_engine_lock. */
     atomic_bool ended;
     pthread_cond_t has_ended;
     streampool_queue_t *queue;

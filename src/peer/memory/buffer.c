@@ -1,10 +1,22 @@
 #include "peer/memory/buffer.h"
 
-#include "base/error.h"
+#include "base/background.h"
 #include "driver/graph.h"
+#include "peer/loop/request.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+/* An order for a new block, which the buffer shares with the thread that fills the order. */
+typedef struct sp_order {
+    sp_list_t link;
+    atomic_int
+        holders; /* the last frees the order; falling to 1 publishes the block and the fault */
+    sp_origin_t *recipient;
+    size_t size;
+    void *block;
+    sp_fault_t fault;
+} order_t;
 
 /* ---- Opening ---- */
 
@@ -55,72 +67,143 @@ static streampool_status_t describe(sp_buffer_t *buffer)
     return STREAMPOOL_SUCCESS;
 }
 
-static streampool_status_t record_gate(sp_buffer_t *buffer, const sp_context_t *context,
-                                       CUstream stream)
+static streampool_status_t record_prior_work(sp_buffer_t *buffer, const sp_context_t *context,
+                                             CUstream stream)
 {
     sp_scope_t scope;
-    CUevent gate = NULL;
+    CUevent event = NULL;
     CUresult result = sp_context_enter(context, &scope);
-    if (!result && !(result = sp_driver_open()->event_create(&gate, CU_EVENT_DISABLE_TIMING))) {
-        buffer->gate = gate;
-        result = sp_driver_open()->event_record(gate, stream);
+    if (!result && !(result = sp_driver_open()->event_create(&event, CU_EVENT_DISABLE_TIMING))) {
+        buffer->prior_work = event;
+        result = sp_driver_open()->event_record(event, stream);
     }
     sp_context_leave(scope);
+    buffer->waits = true;
     return sp_driver_status(result, "recording an event on the stream");
 }
 
-streampool_status_t sp_buffer_check_stream(CUstream stream, sp_context_t *context)
+static streampool_status_t open_order(sp_buffer_t *buffer, CUstream stream)
 {
-    streampool_status_t status = sp_context_of_stream(stream, context);
-    return status ? status
-                  : sp_stream_refuse_capture(stream, "a transfer cannot be part of a graph");
+    if (!(buffer->order = calloc(1, sizeof *buffer->order)))
+        return SP_FAIL_HOST_MEMORY();
+    buffer->order->holders = 1;
+    return sp_recipient_open(stream, &buffer->order->recipient);
 }
 
-streampool_status_t sp_buffer_open(sp_buffer_t *buffer, const void *address, size_t size,
-                                   CUstream stream)
+streampool_status_t sp_buffer_open(sp_buffer_t *buffer, CUstream stream)
 {
-    buffer->address = (void *)address;
-    buffer->size = size;
-    if (size && !address)
+    size_t size = buffer->is_new ? 0 : buffer->size;
+    if (size && !buffer->address)
         return SP_FAIL_NULL("buffer");
     if (size >= SP_RANGE_LIMIT)
         return sp_size_refuse(&buffer->address, size);
-    if (!stream && size && sp_driver_is_open() && is_on_device(address))
+    if (!stream && size && sp_driver_is_open() && is_on_device(buffer->address))
         return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT,
-                       "%p is device memory, so the transfer needs a stream", address);
+                       "%p is device memory, so the transfer needs a stream", buffer->address);
     if (!stream)
         return STREAMPOOL_SUCCESS;
-    sp_context_t context;
-    streampool_status_t status = sp_buffer_check_stream(stream, &context);
-    if (status)
+    streampool_status_t status = sp_context_of_stream(stream, &buffer->context);
+    sp_context_t of_stream = buffer->context;
+    if (status ||
+        (status = sp_stream_refuse_capture(stream, "a transfer cannot be part of a graph")) ||
+        (size && (status = describe(buffer))))
         return status;
-    buffer->context = context;
-    status = size ? describe(buffer) : STREAMPOOL_SUCCESS;
-    return status ? status : record_gate(buffer, &context, stream);
+    return buffer->is_new ? open_order(buffer, stream)
+                          : record_prior_work(buffer, &of_stream, stream);
 }
 
-streampool_status_t sp_buffer_adopt(sp_buffer_t *buffer, void *block)
+/*
+ * ---- New blocks ----
+ * An allocation can wait for the device and for transfers, neither of which the engine may do. So
+ * any but the simplest is made on a second thread.
+ */
+
+static sp_list_t orders = {&orders, &orders}; /* guarded by sp_engine_lock */
+static pthread_cond_t has_orders = PTHREAD_COND_INITIALIZER;
+
+static void release_order(order_t *order)
 {
-    buffer->address = block;
-    return block ? describe(buffer) : STREAMPOOL_SUCCESS;
+    if (!order || --order->holders)
+        return;
+    streampool_free_detached(order->block);
+    if (order->recipient)
+        sp_recipient_close(order->recipient);
+    free(order);
 }
 
-static void destroy_gate(sp_buffer_t *buffer)
+static void *fill_orders(void *unused)
 {
-    if (buffer->gate)
-        sp_driver_open()->event_destroy(buffer->gate);
-    buffer->gate = NULL;
+    for (;;) {
+        pthread_mutex_lock(&sp_engine_lock);
+        while (sp_list_is_empty(&orders))
+            pthread_cond_wait(&has_orders, &sp_engine_lock);
+        order_t *order = SP_LIST_ITEM(orders.next, order_t, link);
+        sp_list_remove(&order->link);
+        pthread_mutex_unlock(&sp_engine_lock);
+        if (order->holders > 1) /* or else the receive has ended meanwhile */
+            sp_fault_keep(&order->fault, sp_recipient_allocate(order->recipient, order->size, true,
+                                                               &order->block));
+        release_order(order);
+    }
+    return unused;
+}
+
+static streampool_status_t place(order_t *order)
+{
+    static bool started;
+    pthread_t thread;
+    if (!started && (started = sp_background_start(&thread, "streampool-pool", fill_orders, NULL)))
+        pthread_detach(thread);
+    if (!started)
+        return SP_FAIL_HOST_MEMORY();
+    order->holders++;
+    pthread_mutex_lock(&sp_engine_lock);
+    sp_list_append(&orders, &order->link);
+    pthread_cond_signal(&has_orders);
+    pthread_mutex_unlock(&sp_engine_lock);
+    return STREAMPOOL_SUCCESS;
+}
+
+void sp_buffer_allocate(sp_buffer_t *buffer)
+{
+    order_t *order = buffer->order;
+    order->size = buffer->size;
+    buffer->waits = true;
+    streampool_status_t status =
+        sp_recipient_allocate(order->recipient, order->size, false, &order->block);
+    sp_fault_keep(&order->fault, status == STREAMPOOL_ERROR_OUT_OF_MEMORY ? place(order) : status);
+}
+
+void *sp_buffer_take_block(sp_buffer_t *buffer)
+{
+    buffer->order->block = NULL;
+    return buffer->address;
+}
+
+/* ---- Waiting ---- */
+
+static void destroy_event(sp_buffer_t *buffer)
+{
+    if (buffer->prior_work)
+        sp_driver_open()->event_destroy(buffer->prior_work);
+    buffer->prior_work = NULL;
 }
 
 streampool_status_t sp_buffer_poll(sp_buffer_t *buffer)
 {
-    if (!buffer->gate)
+    if (!buffer->waits)
         return STREAMPOOL_SUCCESS;
+    if (buffer->is_new) {
+        if ((buffer->waits = buffer->order->holders > 1))
+            return STREAMPOOL_ERROR_NOT_READY;
+        buffer->address = buffer->order->block;
+        return buffer->address ? describe(buffer) : sp_fault_raise(&buffer->order->fault);
+    }
     sp_context_relax();
-    CUresult result = sp_driver_open()->event_query(buffer->gate);
-    if (result == CUDA_ERROR_NOT_READY)
+    CUresult result = sp_driver_open()->event_query(buffer->prior_work);
+    if ((buffer->waits = result == CUDA_ERROR_NOT_READY))
         return STREAMPOOL_ERROR_NOT_READY;
-    destroy_gate(buffer);
+    destroy_event(buffer);
     return sp_driver_status(result, "the stream's work");
 }
 
@@ -149,8 +232,9 @@ void sp_buffer_close(sp_buffer_t *buffer)
 {
     if (buffer->in_use.next)
         stop_using(buffer);
-    destroy_gate(buffer);
+    destroy_event(buffer);
     sp_loan_end(&buffer->loan);
+    release_order(buffer->order);
     *buffer = (sp_buffer_t){0};
 }
 
@@ -208,23 +292,12 @@ static streampool_status_t copy(sp_buffer_t *buffer, void *to, const void *from,
     return sp_driver_status(result ? result : waited, "a copy");
 }
 
-static void *start_of(const sp_buffer_t *buffer, sp_part_t part)
+streampool_status_t sp_buffer_read(sp_buffer_t *buffer, sp_part_t part, void *to, CUevent *done)
 {
-    return sp_as_pointer((uintptr_t)buffer->address + part.offset);
-}
-
-streampool_status_t sp_buffer_read(sp_buffer_t *buffer, sp_part_t part, void *to)
-{
-    return copy(buffer, to, start_of(buffer, part), part.size, NULL);
+    return copy(buffer, to, sp_buffer_at(buffer, part.offset), part.size, done);
 }
 
 streampool_status_t sp_buffer_write(sp_buffer_t *buffer, sp_part_t part, const void *from)
 {
-    return copy(buffer, start_of(buffer, part), from, part.size, NULL);
-}
-
-streampool_status_t sp_buffer_start_read(sp_buffer_t *buffer, sp_part_t part, void *to,
-                                         CUevent *done)
-{
-    return copy(buffer, to, start_of(buffer, part), part.size, done);
+    return copy(buffer, sp_buffer_at(buffer, part.offset), from, part.size, NULL);
 }

@@ -159,8 +159,8 @@ streampool_status_t sp_window_fill(sp_region_t *window, sp_slots_t slots, sp_buf
                                    sp_part_t part)
 {
     void *to = sp_as_pointer(window->key.start + slots.first * window->slot_size);
-    return window->context_id ? sp_buffer_start_read(buffer, part, to, &window->filled[slots.first])
-                              : sp_buffer_read(buffer, part, to);
+    return sp_buffer_read(buffer, part, to,
+                          window->context_id ? &window->filled[slots.first] : NULL);
 }
 
 streampool_status_t sp_window_poll(const sp_region_t *window, sp_slots_t slots)

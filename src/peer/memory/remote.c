@@ -1,7 +1,6 @@
 #include "peer/memory/remote.h"
 
-#include "base/clock.h"
-#include "peer/loop/fault.h"
+#include "peer/loop/request.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -173,35 +172,77 @@ streampool_status_t sp_remote_learn(sp_remote_t *remote, const void *bytes)
     return kept ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
 }
 
-/* ---- Ways ---- */
+/* ---- Fetching ---- */
 
-streampool_status_t sp_remote_reach(sp_remote_t *remote, const sp_key_t *key,
-                                    const sp_buffer_t *buffer, ucp_ep_h *endpoint, ucp_rkey_h *rkey)
+/* Sets what UCX needs to fetch from the region into the context, which is current. */
+static streampool_status_t reach(sp_remote_t *remote, const sp_key_t *key, sp_context_t context,
+                                 ucp_rkey_h *rkey)
 {
     way_t *way = &remote->ways[key->medium];
-    sp_context_t context = key->medium == SP_MEDIUM_IPC ? buffer->context : (sp_context_t){0};
     const sp_key_t *probe = sp_remote_key(remote, key->probe);
-    if (sp_remote_trouble(remote, key->medium, buffer))
-        return sp_fault_raise(&way->fault);
     streampool_status_t status =
         way->endpoint ? STREAMPOOL_SUCCESS : sp_fabric_connect(key, &way->endpoint);
-    *endpoint = way->endpoint;
     if (!status && probe && probe->medium == key->medium)
         status = open_view(remote, probe, context, rkey);
     return status ? status : open_view(remote, key, context, rkey);
 }
 
-void sp_remote_fail(sp_remote_t *remote, sp_medium_t medium, const sp_buffer_t *buffer,
-                    streampool_status_t status)
+static streampool_status_t get(sp_remote_t *remote, const sp_key_t *key, uint64_t address,
+                               sp_buffer_t *buffer, sp_fetch_t *fetch)
 {
-    way_t *way = &remote->ways[medium];
-    if (sp_remote_trouble(remote, medium, buffer))
-        return;
-    way->fault.status = STREAMPOOL_SUCCESS;
-    sp_fault_keep(&way->fault, status);
-    way->context_id = buffer->context.id;
+    void *target = sp_buffer_at(buffer, fetch->part.offset);
+    size_t size = fetch->part.size;
+    sp_context_t context = {0};
+    ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                      .memory_type = UCS_MEMORY_TYPE_HOST};
+    streampool_status_t status = STREAMPOOL_SUCCESS;
+    if (key->medium == SP_MEDIUM_IPC) {
+        context = buffer->context;
+        if (!(status = sp_buffer_use(buffer)))
+            status = sp_fabric_register(key->medium, (uintptr_t)target, size, &fetch->memory);
+        parameters =
+            (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH, .memh = fetch->memory};
+    } else if (buffer->on_device && !(target = fetch->staging = malloc(size))) {
+        status = SP_FAIL_HOST_MEMORY();
+    }
+    ucp_rkey_h rkey = NULL;
+    if (status || (status = reach(remote, key, context, &rkey)))
+        return status;
+    void *request = sp_ucx.ucp_get_nbx(remote->ways[key->medium].endpoint, target, size, address,
+                                       rkey, &parameters);
+    fetch->request = UCS_PTR_IS_PTR(request) ? request : NULL;
+    ucs_status_t result = fetch->request ? sp_fetch_poll(fetch) : UCS_PTR_STATUS(request);
+    return result == UCS_INPROGRESS ? STREAMPOOL_SUCCESS : sp_ucx_status(result, "ucp_get_nbx");
+}
+
+bool sp_fetch_start(sp_fetch_t *fetch, sp_remote_t *remote, const sp_key_t *key, uint64_t address,
+                    sp_buffer_t *buffer)
+{
+    way_t *way = &remote->ways[key->medium];
+    fetch->medium = key->medium;
+    if (sp_remote_trouble(remote, key->medium, buffer))
+        return false;
+    streampool_status_t status = get(remote, key, address, buffer, fetch);
+    if (!status)
+        return true;
     /* What UCX has refused once it refuses again, and prints an error each time. */
-    way->next_try = status == STREAMPOOL_ERROR_UCX ? SP_NEVER : sp_now() + RETRY_TIME;
+    *way = (way_t){way->endpoint, .context_id = buffer->context.id,
+                   .next_try = status == STREAMPOOL_ERROR_UCX ? SP_NEVER : sp_now() + RETRY_TIME};
+    sp_fault_keep(&way->fault, status);
+    return false;
+}
+
+ucs_status_t sp_fetch_poll(const sp_fetch_t *fetch)
+{
+    return fetch->request ? sp_ucx.ucp_request_check_status(fetch->request) : UCS_OK;
+}
+
+void sp_fetch_end(sp_fetch_t *fetch)
+{
+    if (fetch->request)
+        sp_ucx.ucp_request_free(fetch->request);
+    sp_fabric_unregister(fetch->medium, fetch->memory);
+    free(fetch->staging);
 }
 
 const char *sp_remote_trouble(const sp_remote_t *remote, sp_medium_t medium,
@@ -211,7 +252,7 @@ const char *sp_remote_trouble(const sp_remote_t *remote, sp_medium_t medium,
     /* Each context makes its own mappings, so one may succeed where another has failed. */
     if (medium == SP_MEDIUM_IPC && way->endpoint && way->context_id != buffer->context.id)
         return NULL;
-    return way->fault.status && sp_now() < way->next_try ? way->fault.message : NULL;
+    return way->next_try && sp_now() < way->next_try ? way->fault.message : NULL;
 }
 
 void sp_remote_cut(sp_remote_t *remote, sp_medium_t medium)

@@ -21,14 +21,7 @@ streampool_status_t sp_remote_learn(sp_remote_t *remote, const void *bytes);
 /* NULL if the remote has sent no such key. */
 const sp_key_t *sp_remote_key(const sp_remote_t *remote, uint32_t region);
 
-/* What UCX needs to fetch from the region into the buffer, whose context is current. */
-streampool_status_t sp_remote_reach(sp_remote_t *remote, const sp_key_t *key,
-                                    const sp_buffer_t *buffer, ucp_ep_h *endpoint,
-                                    ucp_rkey_h *rkey);
-
-/* Keeps a failure to fetch into the buffer. sp_remote_trouble() gives its text for a while. */
-void sp_remote_fail(sp_remote_t *remote, sp_medium_t medium, const sp_buffer_t *buffer,
-                    streampool_status_t status);
+/* For a while after a fetch by the medium into the buffer's context has failed, why; else NULL. */
 const char *sp_remote_trouble(const sp_remote_t *remote, sp_medium_t medium,
                               const sp_buffer_t *buffer);
 
@@ -37,5 +30,22 @@ void sp_remote_cut(sp_remote_t *remote, sp_medium_t medium);
 
 /* How often this process has let go of a remote's device memory. From any thread. */
 uint64_t sp_remote_unmappings(void);
+
+/* One of UCX's copies from a remote. */
+typedef struct sp_fetch {
+    sp_part_t part; /* of the buffer */
+    sp_medium_t medium;
+    ucp_mem_h memory; /* the target's registration, on a device */
+    void *staging;    /* the target, for a part that comes over the network to a device */
+    void *request;    /* UCX's, unless the fetch ended at once */
+} sp_fetch_t;
+
+/* For a fetch that has only its part. Returns whether it started. It must be ended either way. */
+bool sp_fetch_start(sp_fetch_t *fetch, sp_remote_t *remote, const sp_key_t *key, uint64_t address,
+                    sp_buffer_t *buffer);
+
+/* UCS_INPROGRESS until the fetch may be ended. */
+ucs_status_t sp_fetch_poll(const sp_fetch_t *fetch);
+void sp_fetch_end(sp_fetch_t *fetch);
 
 #endif

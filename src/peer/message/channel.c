@@ -1,6 +1,6 @@
 #include "peer/message/channel.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 void sp_channel_break(streampool_peer_t *peer, streampool_status_t status)
 {
@@ -9,30 +9,92 @@ void sp_channel_break(streampool_peer_t *peer, streampool_status_t status)
         sp_task_soon(&peer->work);
 }
 
-void *sp_channel_begin(streampool_peer_t *peer, size_t size)
+streampool_status_t sp_channel_send(streampool_peer_t *peer, sp_packet_t packet, const void *data,
+                                    size_t size)
 {
-    unsigned char *body = sp_frame_begin(peer->socket, sizeof(sp_packet_t) + size);
-    return body ? body + sizeof(sp_packet_t) : NULL;
-}
-
-void sp_channel_commit(streampool_peer_t *peer, sp_packet_t packet, size_t size)
-{
-    memcpy(sp_frame_begin(peer->socket, sizeof packet + size), &packet, sizeof packet);
-    sp_frame_commit(peer->socket, SP_FRAME_PACKET, sizeof packet + size);
+    if (!peer->socket || (peer->said_close && packet.kind != SP_PACKET_TAKEN))
+        return STREAMPOOL_SUCCESS;
     sp_task_soon(&peer->work);
+    return sp_frame_send(peer->socket, SP_FRAME_PACKET, &packet, sizeof packet, data, size);
 }
 
 void sp_channel_tell(streampool_peer_t *peer, sp_packet_t packet)
 {
-    if (!peer->socket || (peer->said_close && packet.kind != SP_PACKET_TAKEN))
-        return;
-    if (sp_channel_begin(peer, 0))
-        sp_channel_commit(peer, packet, 0);
-    else
-        sp_channel_break(peer, SP_FAIL_HOST_MEMORY());
+    sp_channel_break(peer, sp_channel_send(peer, packet, NULL, 0));
 }
 
 streampool_status_t sp_channel_malformed(const streampool_peer_t *peer, const char *what)
 {
     return SP_FAIL(STREAMPOOL_ERROR_PROTOCOL, "%s sent %s", peer->address.text, what);
+}
+
+/* The link is usually one of the oldest or the newest. */
+sp_list_t *sp_numbered_find(sp_list_t *head, uint64_t id)
+{
+    for (sp_list_t *old = head->next, *new = head->prev; old != head;
+         old = old->next, new = new->prev) {
+        if (SP_LIST_ITEM(old, sp_numbered_t, link)->id == id)
+            return old;
+        if (SP_LIST_ITEM(new, sp_numbered_t, link)->id == id)
+            return new;
+    }
+    return NULL;
+}
+
+/* ---- Transfers ---- */
+
+streampool_status_t sp_transfer_create(const sp_request_kind_t *kind, size_t size,
+                                       streampool_peer_t *peer, sp_buffer_t unopened,
+                                       CUstream stream, sp_transfer_t **out)
+{
+    streampool_request_t *request = NULL;
+    streampool_status_t status =
+        peer ? sp_request_create(kind, size, &request) : SP_FAIL_NULL("peer");
+    if (status)
+        return status;
+    sp_transfer_t *transfer = *out = (sp_transfer_t *)request;
+    transfer->peer = peer;
+    transfer->buffer = unopened;
+    if ((status = sp_buffer_open(&transfer->buffer, stream))) {
+        sp_buffer_close(&transfer->buffer);
+        free(transfer);
+    }
+    return status;
+}
+
+static void look_again(sp_task_t *task)
+{
+    sp_transfer_t *transfer = SP_LIST_ITEM(task, sp_transfer_t, request.task);
+    streampool_status_t status = sp_buffer_poll(&transfer->buffer);
+    if (transfer->buffer.waits) {
+        sp_task_poll(task);
+    } else {
+        sp_engine_note_change();
+        transfer->after_wait(transfer, status);
+    }
+}
+
+void sp_transfer_await(sp_transfer_t *transfer, void (*then)(sp_transfer_t *, streampool_status_t))
+{
+    sp_task_t *task = &transfer->request.task;
+    streampool_status_t status = sp_buffer_poll(&transfer->buffer);
+    if (transfer->buffer.waits) {
+        transfer->after_wait = then;
+        task->run = look_again;
+        sp_task_poll(task);
+        sp_engine_note_change();
+    } else {
+        sp_task_cancel(task); /* of an earlier call */
+        then(transfer, status);
+    }
+}
+
+void sp_transfer_end(sp_transfer_t *transfer)
+{
+    streampool_peer_t *peer = transfer->peer;
+    sp_buffer_close(&transfer->buffer);
+    sp_request_end(&transfer->request, STREAMPOOL_SUCCESS);
+    peer->transfers--;
+    if (peer->deadline)
+        sp_task_soon(&peer->work);
 }

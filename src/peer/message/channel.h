@@ -1,12 +1,10 @@
-/* The state of one connection, which callers know as a peer, and the packets that leave by it. */
+/* One connection, which callers know as a peer: its state, its transfers, and its packets. */
 #ifndef SP_PEER_MESSAGE_CHANNEL_H
 #define SP_PEER_MESSAGE_CHANNEL_H
 
-#include "peer/loop/poll.h"
 #include "peer/loop/request.h"
 #include "peer/memory/remote.h"
-#include "peer/message/numbered.h"
-#include "peer/net/frame.h"
+#include "peer/net/socket.h"
 
 /* Where the other process runs. */
 typedef enum sp_distance {
@@ -40,29 +38,30 @@ typedef struct sp_incoming {
     sp_list_t messages;  /* whose bytes have not been taken, by id */
     sp_list_t unmatched; /* of those */
     sp_list_t receives;  /* that have no message yet, in order */
-    sp_list_t fetches;   /* one for each piece that has no answer yet, in order */
+    sp_list_t pieces;    /* that have no answer yet, in order */
     uint64_t last_id;
     sp_credit_t spent; /* as the sender counts it */
     sp_credit_t owed;  /* of that, what we no longer hold */
 } sp_incoming_t;
 
 struct streampool_peer {
+    streampool_request_t closing; /* the peer is this request, so that closing cannot fail */
+    int64_t close_by;             /* the request's argument */
+
     /* Fixed by the time that a caller has the peer. */
     sp_address_text_t address, own_address;
     sp_distance_t distance;
-    bool near;                     /* its socket is a local one */
-    streampool_request_t *closing; /* made beforehand, so that closing cannot fail */
+    bool near; /* its socket is a local one */
 
     sp_list_t in_process, in_listener;
-    sp_socket_t *socket; /* NULL once no packet can come or go */
-    sp_remote_t *remote; /* NULL once, after that, no piece is left either */
-    sp_task_t hear, work;
-    sp_poll_t poll;     /* while there are pieces, or sends wait for slots */
-    sp_fault_t broken;  /* why `work` must close the socket */
-    sp_fault_t fault;   /* why nothing more can be sent or will arrive */
-    int64_t deadline;   /* for the sends, once the peer is closing; else 0 */
-    int64_t abandon_at; /* the time to take the lent pieces back, once the socket has gone */
-    size_t transfers;   /* that have started and not ended */
+    sp_socket_t *socket;  /* NULL once no packet can come or go */
+    sp_remote_t *remote;  /* NULL once, after that, no piece is left either */
+    sp_task_t hear, work; /* the second polls while there are pieces, or sends wait for slots */
+    sp_fault_t broken;    /* why `work` must close the socket */
+    sp_fault_t fault;     /* why nothing more can be sent or will arrive */
+    int64_t deadline;     /* for the sends, once the peer is closing; else 0 */
+    int64_t abandon_at;   /* the time to take the lent pieces back, once the socket has gone */
+    size_t transfers;     /* that have started and not ended */
     bool awaits_room, released, said_close, heard_close;
     sp_outgoing_t out;
     sp_incoming_t in;
@@ -71,13 +70,46 @@ struct streampool_peer {
 /* Ends the connection soon, unless `status` is success. */
 void sp_channel_break(streampool_peer_t *peer, streampool_status_t status);
 
-/* Queues a packet with no data, if the other side can still take one. */
+/* Queues a packet, if the other side can still take one. The second is for one with no data. */
+streampool_status_t sp_channel_send(streampool_peer_t *peer, sp_packet_t packet, const void *data,
+                                    size_t size);
 void sp_channel_tell(streampool_peer_t *peer, sp_packet_t packet);
 
-/* For a packet with data: room for the data, or NULL; and then the packet, with `size` of it. */
-void *sp_channel_begin(streampool_peer_t *peer, size_t size);
-void sp_channel_commit(streampool_peer_t *peer, sp_packet_t packet, size_t size);
-
 streampool_status_t sp_channel_malformed(const streampool_peer_t *peer, const char *what);
+
+/* For the lists of what packets name by number. */
+typedef struct sp_numbered {
+    sp_list_t link;
+    uint64_t id;
+} sp_numbered_t;
+
+/* The link with this id, or NULL. */
+sp_list_t *sp_numbered_find(sp_list_t *head, uint64_t id);
+
+/* ---- Transfers: what sends and receives share ---- */
+
+typedef struct sp_transfer {
+    streampool_request_t request;
+    streampool_peer_t *peer;
+    uint64_t tag;
+    sp_buffer_t buffer;
+    uint16_t flags, other_flags; /* of the message and our buffer, and of the other side's */
+    size_t pieces;               /* on their way; even a failed request ends only after them */
+    int64_t began;               /* when its first byte moved, if there is a trace */
+    bool lacks_ipc;              /* some bytes went from device to device through the host */
+    bool direct;                 /* the bytes came from the sender's slab */
+    void (*after_wait)(struct sp_transfer *transfer, streampool_status_t status);
+} sp_transfer_t;
+
+/* On the caller's thread. `size` is that of a struct that starts with the transfer. */
+streampool_status_t sp_transfer_create(const sp_request_kind_t *kind, size_t size,
+                                       streampool_peer_t *peer, sp_buffer_t unopened,
+                                       CUstream stream, sp_transfer_t **transfer);
+
+/* Calls `then` when the buffer waits no more, which may be at once, unless the transfer ends. */
+void sp_transfer_await(sp_transfer_t *transfer, void (*then)(sp_transfer_t *, streampool_status_t));
+
+/* Ends the request, with the fault that the request has kept, if any. */
+void sp_transfer_end(sp_transfer_t *transfer);
 
 #endif

@@ -1,7 +1,5 @@
 #include "peer/message/receive.h"
 
-#include "peer/memory/supply.h"
-#include "peer/message/fetch.h"
 #include "peer/message/route.h"
 #include "peer/message/stats.h"
 #include "trace/trace.h"
@@ -23,12 +21,14 @@ typedef struct message {
 
 typedef struct receive {
     sp_transfer_t transfer; /* until it matches, its request is among the peer's receives */
-    size_t capacity;
-    sp_origin_t *recipient; /* these three are the stages of a new block */
-    sp_order_t *order;
-    void *block;
-    message_t *message; /* NULL before the match, and after a failure */
+    message_t *message;     /* NULL before the match, and after a failure */
 } receive_t;
+
+typedef struct piece {
+    sp_list_t link;
+    receive_t *receive; /* NULL if the piece is declined */
+    sp_fetch_t fetch;
+} piece_t;
 
 static message_t *message_at(sp_list_t *link)
 {
@@ -50,15 +50,11 @@ static void end(receive_t *receive, streampool_status_t status)
     receive->message = NULL;
     if (transfer->pieces)
         return;
-    sp_supply_withdraw(receive->order);
-    if (transfer->request.fault.status) {
-        streampool_free_detached(receive->block);
-    } else {
+    if (!transfer->request.fault.status) {
         sp_stats_count_receive(transfer);
-        transfer->request.result.block = receive->block;
+        if (transfer->buffer.is_new)
+            transfer->request.result.block = sp_buffer_take_block(&transfer->buffer);
     }
-    if (receive->recipient)
-        sp_recipient_close(receive->recipient);
     sp_transfer_end(transfer);
 }
 
@@ -135,7 +131,7 @@ static void advance(receive_t *receive)
     sp_transfer_t *transfer = &receive->transfer;
     streampool_peer_t *peer = transfer->peer;
     message_t *message = receive->message;
-    if (transfer->buffer.gate || receive->order)
+    if (transfer->buffer.waits)
         return;
     if (message->whole) {
         sp_part_t all = {0, message->offer.size};
@@ -149,27 +145,22 @@ static void advance(receive_t *receive)
     }
 }
 
-static void supplied(void *owner, streampool_status_t status, void *block)
+static void after_wait(sp_transfer_t *transfer, streampool_status_t status)
 {
-    receive_t *receive = owner;
-    receive->block = block;
-    if (status || (status = sp_buffer_adopt(&receive->transfer.buffer, block)))
-        refuse(receive->transfer.peer, receive->message, status);
-    else
+    receive_t *receive = (receive_t *)transfer;
+    if (status && receive->message)
+        refuse(transfer->peer, receive->message, status);
+    else if (status)
+        end(receive, status);
+    else if (receive->message)
         advance(receive);
-}
-
-static void allocate(receive_t *receive)
-{
-    sp_origin_t *recipient = receive->recipient;
-    receive->recipient = NULL;
-    sp_supply(&receive->order, recipient, receive->transfer.buffer.size, supplied, receive);
 }
 
 static void match(receive_t *receive, message_t *message)
 {
     sp_transfer_t *transfer = &receive->transfer;
     const sp_packet_t *offer = &message->offer;
+    size_t capacity = transfer->buffer.size;
     sp_list_remove(&transfer->request.link);
     sp_list_remove(&message->in_unmatched);
     message->receive = receive;
@@ -177,14 +168,15 @@ static void match(receive_t *receive, message_t *message)
     transfer->request.result = (streampool_result_t){.tag = offer->tag, .size = offer->size};
     transfer->other_flags = offer->flags;
     transfer->buffer.size = offer->size;
-    if (offer->size > receive->capacity)
+    if (offer->size > capacity) {
         refuse(transfer->peer, message,
                SP_FAIL(STREAMPOOL_ERROR_TOO_LARGE, "%s sent %zu bytes to a receive of at most %zu",
-                       transfer->peer->address.text, (size_t)offer->size, receive->capacity));
-    else if (receive->recipient)
-        allocate(receive);
-    else
-        advance(receive);
+                       transfer->peer->address.text, (size_t)offer->size, capacity));
+        return;
+    }
+    if (transfer->buffer.is_new)
+        sp_buffer_allocate(&transfer->buffer);
+    sp_transfer_await(transfer, after_wait);
 }
 
 static bool takes(const receive_t *receive, const message_t *message)
@@ -297,39 +289,6 @@ streampool_status_t sp_receive_data(streampool_peer_t *peer, uint64_t id, sp_par
     return STREAMPOOL_SUCCESS;
 }
 
-streampool_status_t sp_receive_piece(streampool_peer_t *peer, const sp_packet_t *packet)
-{
-    sp_part_t part = {packet->offset, packet->size};
-    message_t *message = NULL;
-    bool started = false;
-    streampool_status_t status =
-        peer->said_close ? STREAMPOOL_SUCCESS : find(peer, packet->id, &message);
-    if (status || !message || message->declined)
-        return status ? status : sp_fetch_start(peer, packet, NULL, &started);
-    if (!message->asked || !part.size)
-        return sp_channel_malformed(peer, "a piece that was not asked for");
-    if (!(status = admit(peer, message, part)))
-        status = sp_fetch_start(peer, packet, &message->receive->transfer, &started);
-    if (started)
-        count(message, part);
-    message->declined = !started;
-    return status;
-}
-
-bool sp_receive_collect(streampool_peer_t *peer)
-{
-    bool any = false;
-    sp_transfer_t *transfer = NULL;
-    for (streampool_status_t status = 0; sp_fetch_finish(peer, &transfer, &status); any = true) {
-        receive_t *receive = (receive_t *)transfer;
-        if (receive && receive->message)
-            settle(peer, receive->message, status);
-        else if (receive)
-            end(receive, status);
-    }
-    return any;
-}
-
 streampool_status_t sp_receive_withdrawal(streampool_peer_t *peer, const sp_packet_t *packet)
 {
     message_t *message = NULL;
@@ -341,18 +300,109 @@ streampool_status_t sp_receive_withdrawal(streampool_peer_t *peer, const sp_pack
     return status;
 }
 
-/* ---- Requests ---- */
+/* ---- Pieces ---- */
 
-static void after_gate(sp_transfer_t *transfer, streampool_status_t status)
+/* The key of a piece that lies within its region, and that uses a medium which the GO allowed. */
+static const sp_key_t *key_of(const sp_packet_t *packet, const sp_transfer_t *transfer)
 {
-    receive_t *receive = (receive_t *)transfer;
-    if (status && receive->message)
-        refuse(transfer->peer, receive->message, status);
-    else if (status)
-        end(receive, status);
-    else if (receive->message)
-        advance(receive);
+    static const uint16_t allowing[] = {
+        [SP_MEDIUM_IPC] = SP_FLAG_IPC, [SP_MEDIUM_NETWORK] = SP_FLAG_NETWORK};
+    const sp_key_t *key = sp_remote_key(transfer->peer->remote, packet->region);
+    bool fits = key && packet->size <= key->size &&
+                packet->address - key->start <= key->size - packet->size;
+    return fits && key->medium < SP_MEDIA && transfer->flags & allowing[key->medium] ? key : NULL;
 }
+
+static streampool_status_t fetch(piece_t *piece, message_t *message, const sp_packet_t *packet,
+                                 streampool_peer_t *peer)
+{
+    sp_part_t part = piece->fetch.part = (sp_part_t){packet->offset, packet->size};
+    if (!message->asked || !part.size)
+        return sp_channel_malformed(peer, "a piece that was not asked for");
+    sp_transfer_t *transfer = &message->receive->transfer;
+    const sp_key_t *key = key_of(packet, transfer);
+    streampool_status_t status = admit(peer, message, part);
+    if (status || !key)
+        return status ? status : sp_channel_malformed(peer, "a piece that lies in no region");
+    message->declined =
+        !sp_fetch_start(&piece->fetch, peer->remote, key, packet->address, &transfer->buffer);
+    if (message->declined)
+        return STREAMPOOL_SUCCESS;
+    piece->receive = message->receive;
+    transfer->pieces++;
+    transfer->direct = packet->flags & SP_FLAG_DIRECT;
+    if (key->medium != SP_MEDIUM_IPC)
+        sp_route_note_detour(transfer);
+    count(message, part);
+    return STREAMPOOL_SUCCESS;
+}
+
+streampool_status_t sp_receive_piece(streampool_peer_t *peer, const sp_packet_t *packet)
+{
+    message_t *message = NULL;
+    piece_t *piece = calloc(1, sizeof *piece);
+    if (!piece)
+        return SP_FAIL_HOST_MEMORY();
+    sp_list_append(&peer->in.pieces, &piece->link);
+    sp_engine_note_change();
+    streampool_status_t status =
+        peer->said_close ? STREAMPOOL_SUCCESS : find(peer, packet->id, &message);
+    return status || !message || message->declined ? status : fetch(piece, message, packet, peer);
+}
+
+/* A sender that has given up closes the socket first, and then reuses what we were reading. */
+static streampool_status_t judge(streampool_peer_t *peer, ucs_status_t result)
+{
+    if (!peer->socket)
+        return sp_fault_raise(&peer->fault);
+    if (!result && !sp_socket_is_cut(peer->socket))
+        return STREAMPOOL_SUCCESS;
+    streampool_status_t status =
+        SP_FAIL(STREAMPOOL_ERROR_PEER_LOST, "lost %s during a transfer: %s", peer->address.text,
+                result ? sp_ucx.ucs_status_string(result) : "it has exited, or has given up on us");
+    if (result)
+        sp_channel_break(peer, status);
+    return status;
+}
+
+static void answer(streampool_peer_t *peer, piece_t *piece, ucs_status_t result)
+{
+    receive_t *receive = piece->receive;
+    sp_fetch_t *fetch = &piece->fetch;
+    streampool_status_t status = receive ? judge(peer, result) : STREAMPOOL_SUCCESS;
+    if (receive && !status && fetch->staging)
+        status = sp_buffer_write(&receive->transfer.buffer, fetch->part, fetch->staging);
+    sp_channel_tell(peer, (sp_packet_t){SP_PACKET_TAKEN, .flags = receive ? 0 : SP_FLAG_DECLINED});
+    sp_fetch_end(fetch);
+    sp_list_remove(&piece->link);
+    free(piece);
+    if (!receive)
+        return;
+    receive->transfer.pieces--;
+    if (receive->message)
+        settle(peer, receive->message, status);
+    else
+        end(receive, status);
+}
+
+bool sp_receive_collect(streampool_peer_t *peer)
+{
+    bool any = false;
+    SP_LIST_EACH (link, &peer->in.pieces) {
+        piece_t *piece = SP_LIST_ITEM(link, piece_t, link);
+        /* With the socket gone, only a copy by CUDA IPC is sure to end by itself. */
+        if (!peer->socket && piece->fetch.medium == SP_MEDIUM_NETWORK)
+            sp_remote_cut(peer->remote, SP_MEDIUM_NETWORK);
+        ucs_status_t result = sp_fetch_poll(&piece->fetch);
+        if (result == UCS_INPROGRESS)
+            break;
+        answer(peer, piece, result);
+        any = true;
+    }
+    return any;
+}
+
+/* ---- Requests ---- */
 
 static message_t *oldest_match(const receive_t *receive)
 {
@@ -365,19 +415,17 @@ static message_t *oldest_match(const receive_t *receive)
 static void start(streampool_request_t *request)
 {
     receive_t *receive = (receive_t *)request;
-    sp_transfer_t *transfer = &receive->transfer;
-    streampool_peer_t *peer = transfer->peer;
+    streampool_peer_t *peer = receive->transfer.peer;
     message_t *message = oldest_match(receive);
     peer->transfers++;
-    streampool_status_t status = sp_transfer_await_gate(transfer, after_gate);
-    if (status)
-        end(receive, status);
-    else if (message)
+    if (message) {
         match(receive, message);
-    else if (peer->fault.status || peer->deadline)
+    } else if (peer->fault.status || peer->deadline) {
         end(receive, peer->fault.status ? sp_fault_raise(&peer->fault) : cancelled());
-    else
+    } else {
         sp_list_append(&peer->in.receives, &request->link);
+        sp_transfer_await(&receive->transfer, after_wait);
+    }
 }
 
 static void cancel(streampool_request_t *request)
@@ -392,61 +440,47 @@ static void discard(streampool_result_t *result)
     streampool_free_detached(result->block);
 }
 
-static streampool_status_t create(streampool_peer_t *peer, uint64_t tag, size_t capacity,
-                                  streampool_request_t **handle, receive_t **receive)
+static streampool_status_t post(streampool_peer_t *peer, uint64_t tag, sp_buffer_t buffer,
+                                CUstream stream, streampool_request_t **handle)
 {
     static const sp_request_kind_t kind = {start, cancel, .discard = discard};
     sp_transfer_t *transfer = NULL;
     streampool_status_t status =
-        handle ? sp_transfer_create(&kind, sizeof **receive, peer, tag, &transfer)
+        handle ? sp_transfer_create(&kind, sizeof(receive_t), peer, buffer, stream, &transfer)
                : SP_FAIL_NULL("request");
-    if ((*receive = (receive_t *)transfer))
-        (*receive)->capacity = capacity;
-    return status;
-}
-
-static streampool_status_t post(streampool_peer_t *peer, uint64_t tag, void *address,
-                                size_t capacity, CUstream stream, streampool_request_t **handle)
-{
-    receive_t *receive = NULL;
-    streampool_status_t status = create(peer, tag, capacity, handle, &receive);
     if (status)
         return status;
-    status = sp_buffer_open(&receive->transfer.buffer, address, capacity, stream);
-    return sp_transfer_post(&receive->transfer, status, handle);
+    transfer->tag = tag;
+    sp_request_post(&transfer->request, handle);
+    return STREAMPOOL_SUCCESS;
 }
 
 streampool_status_t streampool_peer_recv(streampool_peer_t *peer, uint64_t tag, void *buffer,
                                          size_t capacity, CUstream stream,
                                          streampool_request_t **request)
 {
-    return post(peer, tag, buffer, capacity, sp_or_legacy(stream), request);
+    return post(peer, tag, (sp_buffer_t){buffer, .size = capacity}, sp_or_legacy(stream), request);
 }
 
 streampool_status_t streampool_peer_recv_ptsz(streampool_peer_t *peer, uint64_t tag, void *buffer,
                                               size_t capacity, CUstream stream,
                                               streampool_request_t **request)
 {
-    return post(peer, tag, buffer, capacity, sp_or_per_thread(stream), request);
+    return post(peer, tag, (sp_buffer_t){buffer, .size = capacity}, sp_or_per_thread(stream),
+                request);
 }
 
 streampool_status_t streampool_peer_recv_host(streampool_peer_t *peer, uint64_t tag, void *buffer,
                                               size_t capacity, streampool_request_t **request)
 {
-    return post(peer, tag, buffer, capacity, NULL, request);
+    return post(peer, tag, (sp_buffer_t){buffer, .size = capacity}, NULL, request);
 }
 
 streampool_status_t streampool_peer_recv_new(streampool_peer_t *peer, uint64_t tag, size_t limit,
                                              CUstream stream, streampool_request_t **request)
 {
-    receive_t *receive = NULL;
-    streampool_status_t status = create(peer, tag, limit, request, &receive);
-    if (status)
-        return status;
-    sp_context_t context;
-    if (!(status = sp_buffer_check_stream(sp_or_legacy(stream), &context)))
-        status = sp_recipient_open(sp_or_legacy(stream), &receive->recipient);
-    return sp_transfer_post(&receive->transfer, status, request);
+    sp_buffer_t buffer = {.size = limit, .is_new = true};
+    return post(peer, tag, buffer, sp_or_legacy(stream), request);
 }
 
 streampool_status_t streampool_peer_recv_new_ptsz(streampool_peer_t *peer, uint64_t tag,

@@ -10,7 +10,7 @@ streampool_status_t sp_receive_data(streampool_peer_t *peer, uint64_t id, sp_par
 streampool_status_t sp_receive_piece(streampool_peer_t *peer, const sp_packet_t *packet);
 streampool_status_t sp_receive_withdrawal(streampool_peer_t *peer, const sp_packet_t *packet);
 
-/* Deals with the fetches that have ended. Returns whether there were any. */
+/* Answers, in their order, the pieces whose fetches have ended. Returns whether there were any. */
 bool sp_receive_collect(streampool_peer_t *peer);
 
 /* Nothing more will arrive: fails, with the peer's fault, whatever waits for that. */
@@ -20,13 +20,7 @@ void sp_receive_abandon_all(streampool_peer_t *peer);
 void sp_receive_refuse_all(streampool_peer_t *peer);
 
 /* The header maps the plain names to these in translation units with per-thread default streams. */
-STREAMPOOL_API streampool_status_t streampool_peer_recv_ptsz(streampool_peer_t *peer, uint64_t tag,
-                                                             void *buffer, size_t capacity,
-                                                             CUstream stream,
-                                                             streampool_request_t **request);
-STREAMPOOL_API streampool_status_t streampool_peer_recv_new_ptsz(streampool_peer_t *peer,
-                                                                 uint64_t tag, size_t limit,
-                                                                 CUstream stream,
-                                                                 streampool_request_t **request);
+STREAMPOOL_API __typeof__(streampool_peer_recv) streampool_peer_recv_ptsz;
+STREAMPOOL_API __typeof__(streampool_peer_recv_new) streampool_peer_recv_new_ptsz;
 
 #endif

@@ -1,8 +1,11 @@
-/* The way that a rendezvous takes: as pieces that UCX fetches, or else through the socket. */
+/* The way that a message takes: eagerly or by rendezvous, and as pieces or through the socket. */
 #ifndef SP_PEER_MESSAGE_ROUTE_H
 #define SP_PEER_MESSAGE_ROUTE_H
 
-#include "peer/message/transfer.h"
+#include "peer/message/channel.h"
+
+/* The size from which a send goes by rendezvous. From any thread, once UCX is loaded. */
+uint64_t sp_route_threshold(const sp_transfer_t *transfer);
 
 /* What an OFFER, or for a receive a GO, says of our buffer and of the media that we can use. */
 uint16_t sp_route_flags(const sp_transfer_t *transfer, bool receives);

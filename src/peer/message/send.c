@@ -1,10 +1,11 @@
 #include "peer/message/send.h"
 
-#include "peer/message/piece.h"
+#include "peer/memory/region.h"
 #include "peer/message/route.h"
 #include "peer/message/stats.h"
-#include "peer/message/threshold.h"
 #include "trace/trace.h"
+
+#include <stdlib.h>
 
 /* No DATA is queued while this much waits for the socket. */
 #define BACKLOG_LIMIT (64 * SP_KIB)
@@ -20,10 +21,29 @@ typedef struct send {
     sp_numbered_t in_peer; /* queued or offered; the id is 0 before the offer */
     sp_list_t in_line;     /* to write or to lend */
     bool wanted;           /* the receiver has asked for the bytes, or must take them unasked */
-    bool started;          /* and the gate has opened */
+    bool started;          /* and the stream's prior work is done */
     bool declined;         /* the receiver could not fetch a piece */
     uint64_t offset;       /* of the first byte that has not left */
 } send_t;
+
+/*
+ * A part of a message that lies in a region until the receiver has fetched it. A piece is made only
+ * once its receive is ready, and the receiver needs no slot of its own to fetch it. So nothing that
+ * holds a slot waits for one, and slots cannot deadlock.
+ */
+typedef struct piece {
+    sp_list_t link; /* among the peer's `filling` or `lent` */
+    send_t *send;
+    sp_part_t part;
+    sp_region_t *region;
+    sp_slots_t slots; /* none in a slab */
+} piece_t;
+
+/* NULL if there is none. */
+static piece_t *oldest(const sp_list_t *pieces)
+{
+    return sp_list_is_empty(pieces) ? NULL : SP_LIST_ITEM(pieces->next, piece_t, link);
+}
 
 static send_t *send_at(sp_list_t *link)
 {
@@ -63,12 +83,11 @@ static void fail(send_t *send, streampool_status_t status)
 
 static void withdraw(send_t *send, streampool_status_t status)
 {
-    bool tells = send->in_peer.id && !has_failed(send);
-    sp_fault_keep(&send->transfer.request.fault, status);
-    if (tells)
-        sp_channel_tell(send->transfer.peer,
-                        (sp_packet_t){.kind = SP_PACKET_WITHDRAW, .id = send->in_peer.id});
+    streampool_peer_t *peer = send->transfer.peer;
+    uint64_t id = has_failed(send) ? 0 : send->in_peer.id;
     fail(send, status);
+    if (id)
+        sp_channel_tell(peer, (sp_packet_t){.kind = SP_PACKET_WITHDRAW, .id = id});
 }
 
 void sp_send_cancel_waiting(streampool_peer_t *peer)
@@ -95,27 +114,54 @@ void sp_send_abandon_all(streampool_peer_t *peer)
 
 static streampool_status_t write_data(send_t *send)
 {
+    static char staging[SP_DATA_LIMIT];
     sp_transfer_t *transfer = &send->transfer;
     sp_buffer_t *buffer = &transfer->buffer;
-    if (sp_frame_backlog(transfer->peer->socket) >= BACKLOG_LIMIT)
+    if (transfer->peer->socket->backlog >= BACKLOG_LIMIT)
         return STREAMPOOL_ERROR_NOT_READY;
-    uint64_t most = buffer->on_device ? SP_DATA_LIMIT : HOST_PART;
+    uint64_t most = buffer->on_device ? sizeof staging : HOST_PART;
     sp_part_t part = {send->offset, sp_min(most, buffer->size - send->offset)};
-    void *room = sp_channel_begin(transfer->peer, part.size);
-    streampool_status_t status = room ? sp_buffer_read(buffer, part, room) : SP_FAIL_HOST_MEMORY();
-    if (status)
+    sp_packet_t packet = {SP_PACKET_DATA, .id = send->in_peer.id, .offset = part.offset};
+    void *data = buffer->on_device ? staging : sp_buffer_at(buffer, part.offset);
+    streampool_status_t status =
+        buffer->on_device ? sp_buffer_read(buffer, part, data, NULL) : STREAMPOOL_SUCCESS;
+    if (status || (status = sp_channel_send(transfer->peer, packet, data, part.size)))
         return status;
-    sp_channel_commit(
-        transfer->peer,
-        (sp_packet_t){.kind = SP_PACKET_DATA, .id = send->in_peer.id, .offset = part.offset},
-        part.size);
     sp_route_note_detour(transfer);
     send->offset += part.size;
     return STREAMPOOL_SUCCESS;
 }
 
+/* Gives STREAMPOOL_ERROR_NOT_READY if the window has no slot for this connection. */
+static streampool_status_t make_piece(send_t *send, sp_region_t *region)
+{
+    sp_transfer_t *transfer = &send->transfer;
+    sp_outgoing_t *out = &transfer->peer->out;
+    sp_part_t part = {send->offset, transfer->buffer.size - send->offset};
+    sp_slots_t slots = {0};
+    if (region->slot_size) {
+        slots = sp_window_take(region, part.size, out->slots);
+        if (!(part.size = sp_min(part.size, slots.count * region->slot_size)))
+            return STREAMPOOL_ERROR_NOT_READY;
+    }
+    piece_t *piece = malloc(sizeof *piece);
+    streampool_status_t status = piece ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
+    if (!piece ||
+        (slots.count && (status = sp_window_fill(region, slots, &transfer->buffer, part)))) {
+        sp_window_give_back(region, slots);
+        free(piece);
+        return status;
+    }
+    *piece = (piece_t){.send = send, part, region, slots};
+    sp_list_append(&out->filling, &piece->link);
+    out->slots += slots.count;
+    transfer->pieces++;
+    send->offset += part.size;
+    return STREAMPOOL_SUCCESS;
+}
+
 /* Falls back on DATA only while the send has no piece, which DATA could overtake. */
-static streampool_status_t make_piece(send_t *send)
+static streampool_status_t piece_or_data(send_t *send)
 {
     sp_transfer_t *transfer = &send->transfer;
     sp_outgoing_t *out = &transfer->peer->out;
@@ -123,7 +169,7 @@ static streampool_status_t make_piece(send_t *send)
     sp_region_t *region = sp_region_for(&transfer->buffer, medium);
     if (!region)
         return write_data(send);
-    streampool_status_t status = sp_piece_make(transfer, send->in_peer.id, region, &send->offset);
+    streampool_status_t status = make_piece(send, region);
     if (medium != SP_MEDIUM_IPC)
         sp_route_note_detour(transfer);
     if (status != STREAMPOOL_ERROR_NOT_READY || out->slots || transfer->pieces) {
@@ -153,18 +199,52 @@ static bool push_line(sp_list_t *line, streampool_status_t (*step)(send_t *))
     return moved;
 }
 
-static void take_back(sp_piece_t *piece)
+/* Once no copy reads or writes the piece's slots. */
+static void take_back(piece_t *piece)
 {
-    send_t *send = (send_t *)piece->transfer;
-    sp_piece_free(piece);
+    send_t *send = piece->send;
+    sp_window_give_back(piece->region, piece->slots);
+    send->transfer.peer->out.slots -= piece->slots.count;
+    send->transfer.pieces--;
+    sp_list_remove(&piece->link);
+    free(piece);
     settle(send);
+}
+
+static void send_key(streampool_peer_t *peer, const sp_key_t *key)
+{
+    uint32_t *sent = &peer->out.keys_sent[key->region % SP_COUNT(peer->out.keys_sent)];
+    if (*sent != key->region)
+        sp_channel_break(
+            peer, sp_channel_send(peer, (sp_packet_t){.kind = SP_PACKET_KEY}, key, sizeof *key));
+    *sent = key->region;
+}
+
+static void lend(streampool_peer_t *peer, piece_t *piece)
+{
+    const sp_region_t *region = piece->region;
+    uint64_t address = piece->slots.count
+                           ? region->key.start + piece->slots.first * region->slot_size
+                           : (uintptr_t)piece->send->transfer.buffer.address + piece->part.offset;
+    if (region->probe)
+        send_key(peer, &region->probe->key);
+    send_key(peer, &region->key);
+    sp_channel_tell(peer, (sp_packet_t){.kind = SP_PACKET_PIECE,
+                                        .flags = piece->slots.count ? 0 : SP_FLAG_DIRECT,
+                                        .region = region->key.region,
+                                        .id = piece->send->in_peer.id,
+                                        .offset = piece->part.offset,
+                                        .size = piece->part.size,
+                                        .address = address});
+    sp_list_remove(&piece->link);
+    sp_list_append(&peer->out.lent, &piece->link);
 }
 
 static bool lend_filled(streampool_peer_t *peer)
 {
     bool moved = false;
-    for (sp_piece_t *piece; (piece = sp_piece_first(&peer->out.filling)); moved = true) {
-        send_t *send = (send_t *)piece->transfer;
+    for (piece_t *piece; (piece = oldest(&peer->out.filling)); moved = true) {
+        send_t *send = piece->send;
         streampool_status_t status = sp_window_poll(piece->region, piece->slots);
         if (status == STREAMPOOL_ERROR_NOT_READY)
             break;
@@ -173,7 +253,7 @@ static bool lend_filled(streampool_peer_t *peer)
         if (has_failed(send) || send->declined)
             take_back(piece);
         else
-            sp_piece_lend(piece);
+            lend(peer, piece);
     }
     return moved;
 }
@@ -181,20 +261,20 @@ static bool lend_filled(streampool_peer_t *peer)
 bool sp_send_push(streampool_peer_t *peer)
 {
     sp_outgoing_t *out = &peer->out;
-    bool moved = push_line(&out->to_lend, make_piece);
+    bool moved = push_line(&out->to_lend, piece_or_data);
     moved |= lend_filled(peer);
     moved |= push_line(&out->to_write, write_data);
     while (!peer->socket && !sp_list_is_empty(&out->lent) && sp_now() >= peer->abandon_at)
-        take_back(sp_piece_first(&out->lent));
+        take_back(oldest(&out->lent));
     return moved;
 }
 
 streampool_status_t sp_send_taken(streampool_peer_t *peer, const sp_packet_t *packet)
 {
-    sp_piece_t *piece = sp_piece_first(&peer->out.lent);
+    piece_t *piece = oldest(&peer->out.lent);
     if (!piece)
         return sp_channel_malformed(peer, "an answer to no piece");
-    send_t *send = (send_t *)piece->transfer;
+    send_t *send = piece->send;
     if (packet->flags & SP_FLAG_DECLINED && !send->declined && !has_failed(send)) {
         send->declined = true;
         send->offset = piece->part.offset;
@@ -210,7 +290,7 @@ static void advance(send_t *send)
 {
     sp_transfer_t *transfer = &send->transfer;
     sp_outgoing_t *out = &transfer->peer->out;
-    if (!send->wanted || transfer->buffer.gate)
+    if (!send->wanted || transfer->buffer.waits)
         return;
     send->started = true;
     transfer->began = sp_trace_clock();
@@ -219,7 +299,7 @@ static void advance(send_t *send)
     sp_task_soon(&transfer->peer->work);
 }
 
-static void after_gate(sp_transfer_t *transfer, streampool_status_t status)
+static void after_wait(sp_transfer_t *transfer, streampool_status_t status)
 {
     if (status)
         withdraw((send_t *)transfer, status);
@@ -250,7 +330,7 @@ static void offer(send_t *send)
                                         .tag = transfer->tag,
                                         .size = size,
                                         .flags = transfer->flags});
-    after_gate(transfer, sp_transfer_await_gate(transfer, after_gate));
+    sp_transfer_await(transfer, after_wait);
 }
 
 static void offer_queued(streampool_peer_t *peer)
@@ -334,13 +414,15 @@ static streampool_status_t post(streampool_peer_t *peer, uint64_t tag, const voi
     if (tag == STREAMPOOL_ANY_TAG)
         return SP_FAIL(STREAMPOOL_ERROR_INVALID_ARGUMENT, "STREAMPOOL_ANY_TAG cannot be sent");
     sp_transfer_t *transfer = NULL;
-    streampool_status_t status = sp_transfer_create(&kind, sizeof(send_t), peer, tag, &transfer);
+    sp_buffer_t buffer = {(void *)address, .size = size};
+    streampool_status_t status =
+        sp_transfer_create(&kind, sizeof(send_t), peer, buffer, stream, &transfer);
     if (status)
         return status;
-    status = sp_buffer_open(&transfer->buffer, address, size, stream);
-    if (size >= sp_threshold(transfer->buffer.on_device, peer->distance != SP_OTHER_HOST))
-        transfer->flags = SP_FLAG_RENDEZVOUS;
-    return sp_transfer_post(transfer, status, handle);
+    transfer->tag = tag;
+    transfer->flags = size >= sp_route_threshold(transfer) ? SP_FLAG_RENDEZVOUS : 0;
+    sp_request_post(&transfer->request, handle);
+    return STREAMPOOL_SUCCESS;
 }
 
 streampool_status_t streampool_peer_send(streampool_peer_t *peer, uint64_t tag, const void *buffer,

@@ -20,9 +20,6 @@ void sp_send_cancel_waiting(streampool_peer_t *peer);
 void sp_send_abandon_all(streampool_peer_t *peer);
 
 /* The header maps the plain name to this in translation units with per-thread default streams. */
-STREAMPOOL_API streampool_status_t streampool_peer_send_ptsz(streampool_peer_t *peer, uint64_t tag,
-                                                             const void *buffer, size_t size,
-                                                             CUstream stream,
-                                                             streampool_request_t **request);
+STREAMPOOL_API __typeof__(streampool_peer_send) streampool_peer_send_ptsz;
 
 #endif

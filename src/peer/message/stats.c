@@ -1,30 +1,21 @@
 #include "peer/message/stats.h"
 
-#include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/option.h"
 #include "trace/trace.h"
 
 #include <inttypes.h>
-#include <streampool/peer.h>
 #include <string.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static streampool_peer_stats_t totals;
+static streampool_peer_stats_t totals; /* guarded by sp_engine_lock */
 
-static void add(uint64_t *count, uint64_t *bytes, uint64_t size)
+static void add(streampool_traffic_t *traffic, const sp_transfer_t *transfer)
 {
-    pthread_mutex_lock(&lock);
-    ++*count;
-    if (bytes)
-        *bytes += size;
-    pthread_mutex_unlock(&lock);
-}
-
-static void add_message(streampool_traffic_t *traffic, const sp_transfer_t *transfer)
-{
-    add(&traffic->messages, &traffic->bytes, transfer->buffer.size);
+    pthread_mutex_lock(&sp_engine_lock);
+    traffic->messages++;
+    traffic->bytes += transfer->buffer.size;
+    pthread_mutex_unlock(&sp_engine_lock);
 }
 
 /* An eager message has arrived before its receive does anything, so it takes no time here. */
@@ -39,7 +30,7 @@ static void trace(sp_operation_t operation, const sp_transfer_t *transfer)
 void sp_stats_count_send(const sp_transfer_t *transfer)
 {
     bool rendezvous = transfer->flags & SP_FLAG_RENDEZVOUS;
-    add_message(rendezvous ? &totals.sent_rendezvous : &totals.sent_eager, transfer);
+    add(rendezvous ? &totals.sent_rendezvous : &totals.sent_eager, transfer);
     trace(rendezvous ? SP_OP_SEND_RENDEZVOUS : SP_OP_SEND_EAGER, transfer);
 }
 
@@ -55,18 +46,20 @@ static sp_operation_t route_of(const sp_transfer_t *transfer)
 void sp_stats_count_receive(const sp_transfer_t *transfer)
 {
     sp_operation_t route = route_of(transfer);
-    add_message(route == SP_OP_RECEIVE_EAGER ? &totals.received_eager : &totals.received_rendezvous,
-                transfer);
+    add(route == SP_OP_RECEIVE_EAGER ? &totals.received_eager : &totals.received_rendezvous,
+        transfer);
     if (route == SP_OP_RECEIVE_WITHOUT_IPC)
-        add_message(&totals.received_without_ipc, transfer);
+        add(&totals.received_without_ipc, transfer);
     else if (transfer->direct)
-        add_message(&totals.received_directly, transfer);
+        add(&totals.received_directly, transfer);
     trace(route, transfer);
 }
 
 void sp_stats_count_refusal(void)
 {
-    add(&totals.refused_connections, NULL, 0);
+    pthread_mutex_lock(&sp_engine_lock);
+    totals.refused_connections++;
+    pthread_mutex_unlock(&sp_engine_lock);
 }
 
 streampool_status_t streampool_peer_get_stats(streampool_peer_stats_t *stats, size_t size)
@@ -74,10 +67,10 @@ streampool_status_t streampool_peer_get_stats(streampool_peer_stats_t *stats, si
     if (!stats)
         return SP_FAIL_NULL("stats");
     memset(stats, 0, size);
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&sp_engine_lock);
     totals.unmappings = sp_remote_unmappings();
     memcpy(stats, &totals, sp_min(size, sizeof totals));
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&sp_engine_lock);
     return STREAMPOOL_SUCCESS;
 }
 
@@ -101,7 +94,6 @@ __attribute__((destructor)) static void print_summary(void)
 
 static void forget(void)
 {
-    lock = SP_FRESH_MUTEX;
     totals = (streampool_peer_stats_t){0};
 }
 SP_IN_FORKED_CHILD(forget)

@@ -61,6 +61,13 @@ static streampool_status_t resolve(const char *host, const char *port, sp_addres
     return STREAMPOOL_SUCCESS;
 }
 
+bool sp_has_secret(void)
+{
+    char secret[STREAMPOOL_OPTION_VALUE_MAX];
+    sp_option_text(SP_OPTION_SECRET, secret);
+    return *secret != '\0';
+}
+
 streampool_status_t sp_address_parse(const char *text, bool needs_port, sp_address_t *address)
 {
     char copy[LONGEST_ADDRESS + 1];
@@ -75,10 +82,7 @@ streampool_status_t sp_address_parse(const char *text, bool needs_port, sp_addre
     streampool_status_t status = cause ? BAD_ADDRESS(text, cause) : resolve(host, port, address);
     if (status)
         return status;
-
-    char secret[STREAMPOOL_OPTION_VALUE_MAX];
-    sp_option_text(SP_OPTION_SECRET, secret);
-    if (!sp_address_is_loopback(address) && !*secret)
+    if (!sp_address_is_loopback(address) && !sp_has_secret())
         return SP_FAIL(STREAMPOOL_ERROR_SECRET,
                        "%.100s is not loopback, so both sides must set STREAMPOOL_SECRET", text);
     return STREAMPOOL_SUCCESS;

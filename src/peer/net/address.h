@@ -17,7 +17,10 @@ typedef struct sp_address_text {
     char text[80];
 } sp_address_text_t;
 
-/* Looks up a name. Refuses a host other than loopback unless the secret option is set. */
+/* Whether the secret option is set. */
+bool sp_has_secret(void);
+
+/* Looks up a name. With no secret, refuses a host other than loopback. */
 streampool_status_t sp_address_parse(const char *text, bool needs_port, sp_address_t *address);
 
 sp_address_text_t sp_address_format(const sp_address_t *address);

@@ -31,7 +31,7 @@ void engine_run(int64_t nanoseconds)
         if (sp_list_is_empty(&ready))
             return;
         REQUIRE(turn < MOST_TURNS); /* nothing that a peer sends keeps the thread spinning */
-        run_ready();
+        run_all(&ready);
         present += SP_SPIN_TIME / 2;
     }
 }
