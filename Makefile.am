@@ -122,15 +122,14 @@ libpeer_la_SOURCES = \
 	src/peer/loop/engine.c src/peer/loop/engine.h src/peer/loop/request.c \
 	src/peer/loop/request.h src/peer/net/address.c src/peer/net/address.h \
 	src/peer/net/socket.c src/peer/net/socket.h src/peer/net/wire.h src/peer/ucx/describe.h \
-	src/peer/ucx/fabric.c src/peer/ucx/fabric.h src/peer/ucx/settings.c \
-	src/peer/ucx/settings.h src/peer/ucx/ucx.c src/peer/ucx/ucx.h src/peer/memory/buffer.c \
-	src/peer/memory/buffer.h src/peer/memory/region.c src/peer/memory/region.h \
-	src/peer/memory/remote.c src/peer/memory/remote.h src/peer/message/channel.c \
-	src/peer/message/channel.h src/peer/message/receive.c src/peer/message/receive.h \
-	src/peer/message/route.c src/peer/message/route.h src/peer/message/send.c \
-	src/peer/message/send.h src/peer/message/stats.c src/peer/message/stats.h \
-	src/peer/connection/handshake.c src/peer/connection/handshake.h \
-	src/peer/connection/library.c src/peer/connection/traffic.c src/peer/connection/traffic.h
+	src/peer/ucx/fabric.c src/peer/ucx/fabric.h src/peer/ucx/ucx.c src/peer/ucx/ucx.h \
+	src/peer/memory/buffer.c src/peer/memory/buffer.h src/peer/memory/region.c \
+	src/peer/memory/region.h src/peer/memory/remote.c src/peer/memory/remote.h \
+	src/peer/message/channel.c src/peer/message/channel.h src/peer/message/receive.c \
+	src/peer/message/receive.h src/peer/message/route.c src/peer/message/route.h \
+	src/peer/message/send.c src/peer/message/send.h src/peer/connection/handshake.c \
+	src/peer/connection/handshake.h src/peer/connection/library.c \
+	src/peer/connection/traffic.c src/peer/connection/traffic.h
 libpeer_la_LIBADD = $(CRYPTO_LIBS)
 
 lib_LTLIBRARIES += libstreampool-peer.la

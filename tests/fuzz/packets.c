@@ -284,7 +284,7 @@ static void close_peer(const uint64_t *numbers)
 /* As at exit, when sends get some time to leave. */
 static void linger(const uint64_t *numbers)
 {
-    sp_traffic_close_all(sp_now() + SP_SECOND);
+    sp_traffic_wind_up(sp_now() + SP_SECOND, SP_NEVER);
 }
 
 const verb_t verbs[] = {

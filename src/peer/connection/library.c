@@ -1,7 +1,7 @@
 /* Listening and connecting, which start the library, and winding up at exit before UCX and CUDA. */
 #include "peer/connection/handshake.h"
 #include "peer/memory/region.h"
-#include "peer/message/stats.h"
+#include "peer/message/route.h"
 
 #include <openssl/crypto.h>
 #include <stdlib.h>
@@ -55,7 +55,7 @@ static void greeted(void *owner, streampool_status_t status, streampool_peer_t *
     if (status) {
         listener->backlog--;
         if (status != STREAMPOOL_ERROR_CANCELLED)
-            sp_stats_count_refusal();
+            sp_count_refused_connection();
     } else {
         sp_list_append(&listener->unclaimed, &peer->in_listener);
     }
@@ -133,10 +133,7 @@ static void wind_up(streampool_request_t *request)
     SP_LIST_EACH (link, &listeners)
         stop(SP_LIST_ITEM(link, streampool_listener_t, in_process));
     sp_handshake_cancel(NULL);
-    sp_traffic_close_all(deadline - LINGER / 4);
-    if (sp_now() > deadline)
-        sp_traffic_break_all();
-    if (sp_traffic_any()) {
+    if (!sp_traffic_wind_up(deadline - LINGER / 4, deadline)) {
         sp_task_at(&request->task, sp_now() + SP_MILLISECOND);
         return;
     }

@@ -15,11 +15,6 @@
 
 static sp_list_t peers = {&peers, &peers}; /* that still have their remote */
 
-static streampool_peer_t *peer_at(sp_list_t *link)
-{
-    return SP_LIST_ITEM(link, streampool_peer_t, in_process);
-}
-
 /* Or a send that waits for slots. */
 static bool has_pieces(const streampool_peer_t *peer)
 {
@@ -116,6 +111,9 @@ static streampool_status_t dispatch(streampool_peer_t *peer, const sp_packet_t *
                                     const void *data, size_t size)
 {
     /* Pieces are answered even while the connection closes. */
+    if (peer->said_close && packet->kind != SP_PACKET_TAKEN && packet->kind != SP_PACKET_PIECE &&
+        packet->kind != SP_PACKET_CLOSE)
+        return STREAMPOOL_SUCCESS;
     switch (packet->kind) {
     case SP_PACKET_TAKEN:
         return sp_send_taken(peer, packet);
@@ -126,11 +124,6 @@ static streampool_status_t dispatch(streampool_peer_t *peer, const sp_packet_t *
         shut(peer,
              SP_FAIL(STREAMPOOL_ERROR_PEER_CLOSED, "%s closed the connection", peer->address.text));
         return STREAMPOOL_SUCCESS;
-    default:
-        if (peer->said_close)
-            return STREAMPOOL_SUCCESS;
-    }
-    switch (packet->kind) {
     case SP_PACKET_OFFER:
         return sp_receive_offer(peer, packet);
     case SP_PACKET_DATA:
@@ -256,20 +249,13 @@ const char *streampool_peer_local_address(const streampool_peer_t *peer)
     return peer ? peer->own_address.text : "";
 }
 
-void sp_traffic_close_all(int64_t deadline)
+bool sp_traffic_wind_up(int64_t deadline, int64_t give_up_at)
 {
-    SP_LIST_EACH (link, &peers)
-        begin_closing(peer_at(link), deadline);
-}
-
-void sp_traffic_break_all(void)
-{
-    SP_LIST_EACH (link, &peers)
-        sp_channel_break(peer_at(link),
-                         SP_FAIL(STREAMPOOL_ERROR_CANCELLED, "the process is exiting"));
-}
-
-bool sp_traffic_any(void)
-{
-    return !sp_list_is_empty(&peers);
+    SP_LIST_EACH (link, &peers) {
+        streampool_peer_t *peer = SP_LIST_ITEM(link, streampool_peer_t, in_process);
+        begin_closing(peer, deadline);
+        if (sp_now() > give_up_at)
+            sp_channel_break(peer, SP_FAIL(STREAMPOOL_ERROR_CANCELLED, "the process is exiting"));
+    }
+    return sp_list_is_empty(&peers);
 }

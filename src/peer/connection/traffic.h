@@ -13,9 +13,10 @@ streampool_status_t sp_traffic_open(sp_socket_t *socket, sp_identity_t other,
 /* For a request whose result is a peer. */
 void sp_traffic_discard(streampool_result_t *result);
 
-/* For exit. The first closes every connection, and the second gives up on them. */
-void sp_traffic_close_all(int64_t deadline);
-void sp_traffic_break_all(void);
-bool sp_traffic_any(void);
+/*
+ * For exit: closes every connection, giving its sends until the deadline, and breaks it if the
+ * second time has passed. Returns whether none was left.
+ */
+bool sp_traffic_wind_up(int64_t deadline, int64_t give_up_at);
 
 #endif

@@ -17,12 +17,13 @@
 #define LONGEST_PAUSE SP_MILLISECOND
 
 pthread_mutex_t sp_engine_lock = PTHREAD_MUTEX_INITIALIZER;
-static sp_list_t inbox = {&inbox, &inbox}; /* these three are guarded by that lock */
-static bool asleep;
+static sp_list_t inbox = {&inbox, &inbox}; /* these two are guarded by that lock */
 static bool started;
-static atomic_bool has_mail; /* a hint that spares the lock */
-static bool forked;
 
+/* Each thread sets its own flag and then reads the other's, so one of them sees both. */
+static atomic_bool has_mail, asleep;
+
+static bool forked;
 static int files = -1; /* epoll's */
 static int doorbell = -1;
 static sp_list_t ready = {&ready, &ready};
@@ -159,23 +160,15 @@ static bool take_events(int64_t now)
     return count > 0;
 }
 
-static bool set_asleep(bool wanted)
-{
-    pthread_mutex_lock(&sp_engine_lock);
-    bool sleeps = asleep = wanted && sp_list_is_empty(&inbox);
-    pthread_mutex_unlock(&sp_engine_lock);
-    return sleeps;
-}
-
 static void sleep_until_needed(void)
 {
-    if (!set_asleep(true))
-        return;
     int64_t left = sp_list_is_empty(&timers) ? 0 : task_at(timers.next)->due - sp_now();
     struct timespec timeout = sp_timespec(left > 0 ? left : 0);
     struct pollfd wanted[] = {{doorbell, .events = POLLIN}, {files, .events = POLLIN}};
-    ppoll(wanted, SP_COUNT(wanted), sp_list_is_empty(&timers) ? NULL : &timeout, NULL);
-    set_asleep(false);
+    asleep = true;
+    if (!has_mail)
+        ppoll(wanted, SP_COUNT(wanted), sp_list_is_empty(&timers) ? NULL : &timeout, NULL);
+    asleep = false;
     eventfd_t rings = 0;
     if (wanted[0].revents)
         eventfd_read(doorbell, &rings);
@@ -185,9 +178,8 @@ static void *loop(void *unused)
 {
     for (int64_t last_news = 0;;) {
         int64_t now = sp_now();
-        if (take_mail())
-            last_news = now;
-        if (take_events(now))
+        bool had_mail = take_mail();
+        if (take_events(now) || had_mail)
             last_news = now;
         run_all(&ready);
         if (sp_list_is_empty(&ready) && now - last_news > SP_SPIN_TIME)
@@ -233,11 +225,9 @@ void sp_engine_submit(sp_task_t *task)
     task->due = 0;
     pthread_mutex_lock(&sp_engine_lock);
     sp_list_append(&inbox, &task->link);
-    SP_STORE(has_mail, true);
-    bool wake = asleep;
-    asleep = false;
+    has_mail = true;
     pthread_mutex_unlock(&sp_engine_lock);
-    if (wake)
+    if (atomic_exchange(&asleep, false))
         eventfd_write(doorbell, 1);
 }
 

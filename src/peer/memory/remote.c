@@ -33,7 +33,7 @@ struct sp_remote {
 };
 
 static sp_list_t remotes = {&remotes, &remotes};
-static _Atomic uint64_t unmappings;
+_Atomic uint64_t sp_remote_unmappings;
 
 static sp_remote_t *remote_at(sp_list_t *link)
 {
@@ -113,7 +113,7 @@ static void unmap(view_t *view)
         !sp_buffer_ask(mapping->start, mapping->buffer_id, &gone) && gone)
         mapping->start = 0;
     sp_context_leave(scope);
-    unmappings += view->key.probe != 0;
+    sp_remote_unmappings += view->key.probe != 0;
 }
 
 /* ---- Views ---- */
@@ -268,11 +268,6 @@ void sp_remote_cut(sp_remote_t *remote, sp_medium_t medium)
             unmap(view);
         }
     }
-}
-
-uint64_t sp_remote_unmappings(void)
-{
-    return unmappings;
 }
 
 /* ---- Lifetime ---- */

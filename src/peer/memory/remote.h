@@ -29,7 +29,7 @@ const char *sp_remote_trouble(const sp_remote_t *remote, sp_medium_t medium,
 void sp_remote_cut(sp_remote_t *remote, sp_medium_t medium);
 
 /* How often this process has let go of a remote's device memory. From any thread. */
-uint64_t sp_remote_unmappings(void);
+extern _Atomic uint64_t sp_remote_unmappings;
 
 /* One of UCX's copies from a remote. */
 typedef struct sp_fetch {

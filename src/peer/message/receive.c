@@ -1,7 +1,6 @@
 #include "peer/message/receive.h"
 
 #include "peer/message/route.h"
-#include "peer/message/stats.h"
 #include "trace/trace.h"
 
 #include <stdlib.h>
@@ -51,7 +50,7 @@ static void end(receive_t *receive, streampool_status_t status)
     if (transfer->pieces)
         return;
     if (!transfer->request.fault.status) {
-        sp_stats_count_receive(transfer);
+        sp_route_count_receive(transfer);
         if (transfer->buffer.is_new)
             transfer->request.result.block = sp_buffer_take_block(&transfer->buffer);
     }

@@ -16,4 +16,10 @@ sp_medium_t sp_route_medium(const sp_transfer_t *transfer);
 /* Notes that some of the transfer's bytes go through the host. Tells the user why, once. */
 void sp_route_note_detour(sp_transfer_t *transfer);
 
+/* For the statistics and the trace: a transfer has succeeded, or a listener has refused a caller.
+ */
+void sp_route_count_send(const sp_transfer_t *transfer);
+void sp_route_count_receive(const sp_transfer_t *transfer);
+void sp_count_refused_connection(void);
+
 #endif

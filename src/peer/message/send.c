@@ -2,7 +2,6 @@
 
 #include "peer/memory/region.h"
 #include "peer/message/route.h"
-#include "peer/message/stats.h"
 #include "trace/trace.h"
 
 #include <stdlib.h>
@@ -65,7 +64,7 @@ static void settle(send_t *send)
     if (transfer->pieces || !sp_list_is_empty(&send->in_line))
         return;
     if (!has_failed(send))
-        sp_stats_count_send(transfer);
+        sp_route_count_send(transfer);
     else if (transfer->request.freed && !transfer->request.cancelled)
         sp_fault_keep(&out->unheard, sp_fault_raise(&transfer->request.fault));
     sp_list_remove(&send->in_peer.link);

@@ -5,7 +5,6 @@
 #include "base/fork.h"
 #include "driver/driver.h"
 #include "peer/ucx/describe.h"
-#include "peer/ucx/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,29 +24,30 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for opening and clos
 static fabric_t fabrics[SP_MEDIA];
 static bool closed;
 
-/* ---- Files ---- */
+/* ---- Opening ---- */
 
-/* The numbers that the next files will get. */
-typedef struct free_files {
-    int numbers[32];
-} free_files_t;
+enum {
+    FILES_FOR_WORKER = 32,
+    FILES_FOR_ENDPOINT = 4
+};
 
-/* UCX can abort when it runs out of files, so it is called only while this many are to be had. */
-static streampool_status_t find_free_files(free_files_t *files, size_t wanted)
+/*
+ * UCX can abort when it runs out of files, so it is called only while `wanted` are to be had. Gives
+ * the numbers that the next files will get.
+ */
+static streampool_status_t find_free_files(int *files, size_t wanted)
 {
     size_t count = 0;
-    while (count < wanted && (files->numbers[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+    while (count < wanted && (files[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
         count++;
     int cause = errno;
     for (size_t i = 0; i < count; i++)
-        close(files->numbers[i]);
+        close(files[i]);
     if (count < wanted)
         return SP_FAIL(STREAMPOOL_ERROR_NETWORK, "UCX needs %zu more files: %s", wanted,
                        strerror(cause));
     return STREAMPOOL_SUCCESS;
 }
-
-/* ---- Opening ---- */
 
 /* With no CUDA context current, or cuda_copy would change its flags: see sp_fabric_register(). */
 static ucs_status_t start(const ucp_config_t *config, ucp_context_h *context)
@@ -82,7 +82,7 @@ static streampool_status_t list_transports(ucp_context_h context, sp_medium_t me
     fclose(stream);
     char *rest = text;
     for (char *line; (line = strsep(&rest, "\n"));)
-        if (strstr(line, " resource ") && sp_settings_serves(medium, strrchr(line, ' ') + 1))
+        if (strstr(line, " resource ") && sp_ucx_serves(medium, strrchr(line, ' ') + 1))
             snprintf(list + strlen(list), size - strlen(list), "%s", strrchr(line, ' ') + !*list);
     free(text);
     return STREAMPOOL_SUCCESS;
@@ -92,16 +92,14 @@ static streampool_status_t list_transports(ucp_context_h context, sp_medium_t me
 static streampool_status_t make_context(fabric_t *fabric, sp_medium_t medium, char *list,
                                         size_t size)
 {
-    if ((fabric->lack = sp_settings_rule_out(medium)))
-        return STREAMPOOL_SUCCESS;
     ucp_config_t *config = NULL;
     ucs_status_t result = sp_ucx.ucp_config_read(NULL, NULL, &config);
     if (result)
         return sp_ucx_status(result, "reading the UCX_* variables");
-    if (!(result = sp_settings_apply(medium, config)))
+    if (!(fabric->lack = sp_ucx_configure(medium, config, &result)) && !result)
         result = start(config, &fabric->context);
     sp_ucx.ucp_config_release(config);
-    if (result)
+    if (result || fabric->lack)
         return sp_ucx_status(result, "starting UCX");
 
     size_t before = strlen(list);
@@ -119,15 +117,15 @@ static streampool_status_t make_worker(fabric_t *fabric)
 {
     ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                       .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    free_files_t files;
-    streampool_status_t status = find_free_files(&files, SP_COUNT(files.numbers));
+    int files[FILES_FOR_WORKER];
+    streampool_status_t status = find_free_files(files, SP_COUNT(files));
     if (!status)
         status =
             sp_ucx_status(sp_ucx.ucp_worker_create(fabric->context, &parameters, &fabric->worker),
                           "making a UCX worker");
     /* UCX would leave the worker's sockets and files to every program that this one starts. */
-    for (size_t i = 0; !status && i < SP_COUNT(files.numbers); i++)
-        fcntl(files.numbers[i], F_SETFD, FD_CLOEXEC);
+    for (size_t i = 0; !status && i < SP_COUNT(files); i++)
+        fcntl(files[i], F_SETFD, FD_CLOEXEC);
     if (status)
         sp_ucx.ucp_cleanup(fabric->context);
     return status;
@@ -137,12 +135,12 @@ static streampool_status_t open_locked(sp_medium_t medium)
 {
     fabric_t *fabric = &fabrics[medium];
     char list[256] = "";
-    free_files_t files;
+    int files[FILES_FOR_WORKER];
     if (closed)
         return SP_FAIL(STREAMPOOL_ERROR_CANCELLED, "the process is exiting");
     if (SP_LOAD(fabric->decided))
         return STREAMPOOL_SUCCESS;
-    streampool_status_t status = find_free_files(&files, SP_COUNT(files.numbers));
+    streampool_status_t status = find_free_files(files, SP_COUNT(files));
     if (status || (status = sp_ucx_load()) ||
         (status = make_context(fabric, medium, list, sizeof list)) ||
         (!fabric->lack && (status = make_worker(fabric))))
@@ -228,7 +226,7 @@ streampool_status_t sp_fabric_register(sp_medium_t medium, uint64_t start, uint6
         .memory_type = on_device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST,
         .prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE |
                 UCP_MEM_MAP_PROT_REMOTE_READ};
-    bool prompts = on_device && sp_settings_need_cuda_copy();
+    bool prompts = on_device && sp_ucx_needs_cuda_copy();
     if (prompts) {
         sp_ucx.ucs_memtype_cache_lookup(address, size, (uint64_t[16]){0}); /* makes the cache */
         sp_ucx.ucs_memtype_cache_update(address, size, UCS_MEMORY_TYPE_CUDA, unknown_device);
@@ -300,7 +298,7 @@ static bool has_lane(ucp_ep_h endpoint, sp_medium_t medium)
                                 .transports = {lanes, SP_COUNT(lanes), sizeof *lanes}};
     if (sp_ucx.ucp_ep_query(endpoint, &attributes) == UCS_OK)
         for (unsigned i = 0; i < attributes.transports.num_entries; i++)
-            if (sp_settings_serves(medium, lanes[i].transport_name))
+            if (sp_ucx_serves(medium, lanes[i].transport_name))
                 return true;
     return false;
 }
@@ -316,8 +314,7 @@ streampool_status_t sp_fabric_connect(const sp_key_t *key, ucp_ep_h *out)
     /* UCX aborts on a format that it does not know, and offers no way to check the rest. */
     if ((*key->worker & 0xf) > 1)
         return SP_FAIL(STREAMPOOL_ERROR_PROTOCOL, "the peer's UCX address is in an unknown format");
-    free_files_t files;
-    streampool_status_t status = find_free_files(&files, 4);
+    streampool_status_t status = find_free_files((int[FILES_FOR_ENDPOINT]){0}, FILES_FOR_ENDPOINT);
     if (status)
         return status;
     ucp_ep_h endpoint = NULL;

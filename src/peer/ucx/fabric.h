@@ -7,7 +7,6 @@
 #ifndef SP_PEER_UCX_FABRIC_H
 #define SP_PEER_UCX_FABRIC_H
 
-#include "peer/net/wire.h"
 #include "peer/ucx/ucx.h"
 
 /* ---- From any thread. ---- */

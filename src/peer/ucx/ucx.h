@@ -1,11 +1,11 @@
 /*
- * UCX's entry points. The library is opened on first use rather than linked, so that we can choose
- * which copy to load, and take back the signals that it claims.
+ * UCX's entry points and settings. The library is opened on first use rather than linked, so that
+ * we can choose which copy to load, and take back the signals that it claims.
  */
 #ifndef SP_PEER_UCX_UCX_H
 #define SP_PEER_UCX_UCX_H
 
-#include "base/compiler.h"
+#include "peer/net/wire.h"
 
 #include <streampool/status.h>
 #include <ucp/api/ucp.h>
@@ -46,5 +46,17 @@ streampool_status_t sp_ucx_load(void);
 
 /* Turns the result of the UCX function `call` into a status, describing a failure. */
 streampool_status_t sp_ucx_status(ucs_status_t result, const char *call);
+
+/* Returns why UCX need not be started for the medium. Or else sets it up, with that *result. */
+const char *sp_ucx_configure(sp_medium_t medium, ucp_config_t *config, ucs_status_t *result);
+
+/* Whether UCX's name for a transport, or a "transport/device", is one that serves the medium. */
+bool sp_ucx_serves(sp_medium_t medium, const char *transport);
+
+/* Before 1.21, a worker with cuda_ipc does not start without cuda_copy. */
+static inline bool sp_ucx_needs_cuda_copy(void)
+{
+    return sp_ucx.version < UCP_VERSION(1, 21);
+}
 
 #endif

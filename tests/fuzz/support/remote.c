@@ -107,5 +107,5 @@ void remote_await_end(void)
     engine_run(0);
     for (int i = 0; i < 3; i++)
         engine_run(10 * SP_SECOND);
-    REQUIRE(!sp_traffic_any() && !ucx_handle_count());
+    REQUIRE(sp_traffic_wind_up(SP_NEVER, SP_NEVER) && !ucx_handle_count());
 }
