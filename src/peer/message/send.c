@@ -9,9 +9,6 @@
 /* No DATA is queued while this much waits for the socket. */
 #define BACKLOG_LIMIT (64 * SP_KIB)
 
-/* Host bytes go in parts that stay in the cache. From a device, each part is a wait for a copy. */
-#define HOST_PART (128 * SP_KIB)
-
 /* While stopped peers hold the whole window, the bytes go as DATA after this long. */
 #define PATIENCE_FOR_SLOTS SP_SECOND
 
@@ -118,8 +115,7 @@ static streampool_status_t write_data(send_t *send)
     sp_buffer_t *buffer = &transfer->buffer;
     if (transfer->peer->socket->backlog >= BACKLOG_LIMIT)
         return STREAMPOOL_ERROR_NOT_READY;
-    uint64_t most = buffer->on_device ? sizeof staging : HOST_PART;
-    sp_part_t part = {send->offset, sp_min(most, buffer->size - send->offset)};
+    sp_part_t part = {send->offset, sp_min(SP_DATA_LIMIT, buffer->size - send->offset)};
     sp_packet_t packet = {SP_PACKET_DATA, .id = send->in_peer.id, .offset = part.offset};
     void *data = buffer->on_device ? staging : sp_buffer_at(buffer, part.offset);
     streampool_status_t status =
