@@ -64,7 +64,7 @@ static bool publish(sp_region_t *region, const sp_plain_t *memory)
 
 static void make(sp_region_t *region, sp_buffer_t *buffer)
 {
-    sp_plain_t memory;
+    sp_plain_t memory = {0};
     if (region->context_id && sp_buffer_use(buffer))
         return;
     if (region->name > PROBE) {

@@ -35,10 +35,9 @@ typedef struct piece {
     sp_slots_t slots; /* none in a slab */
 } piece_t;
 
-/* NULL if there is none. */
-static piece_t *oldest(const sp_list_t *pieces)
+static piece_t *piece_at(sp_list_t *link)
 {
-    return sp_list_is_empty(pieces) ? NULL : SP_LIST_ITEM(pieces->next, piece_t, link);
+    return SP_LIST_ITEM(link, piece_t, link);
 }
 
 static send_t *send_at(sp_list_t *link)
@@ -238,7 +237,8 @@ static void lend(streampool_peer_t *peer, piece_t *piece)
 static bool lend_filled(streampool_peer_t *peer)
 {
     bool moved = false;
-    for (piece_t *piece; (piece = oldest(&peer->out.filling)); moved = true) {
+    SP_LIST_EACH (link, &peer->out.filling) {
+        piece_t *piece = piece_at(link);
         send_t *send = piece->send;
         streampool_status_t status = sp_window_poll(piece->region, piece->slots);
         if (status == STREAMPOOL_ERROR_NOT_READY)
@@ -249,6 +249,7 @@ static bool lend_filled(streampool_peer_t *peer)
             take_back(piece);
         else
             lend(peer, piece);
+        moved = true;
     }
     return moved;
 }
@@ -259,16 +260,17 @@ bool sp_send_push(streampool_peer_t *peer)
     bool moved = push_line(&out->to_lend, piece_or_data);
     moved |= lend_filled(peer);
     moved |= push_line(&out->to_write, write_data);
-    while (!peer->socket && !sp_list_is_empty(&out->lent) && sp_now() >= peer->abandon_at)
-        take_back(oldest(&out->lent));
+    if (!peer->socket && sp_now() >= peer->abandon_at)
+        SP_LIST_EACH (link, &out->lent)
+            take_back(piece_at(link));
     return moved;
 }
 
 streampool_status_t sp_send_taken(streampool_peer_t *peer, const sp_packet_t *packet)
 {
-    piece_t *piece = oldest(&peer->out.lent);
-    if (!piece)
+    if (sp_list_is_empty(&peer->out.lent))
         return sp_channel_malformed(peer, "an answer to no piece");
+    piece_t *piece = piece_at(peer->out.lent.next);
     send_t *send = piece->send;
     if (packet->flags & SP_FLAG_DECLINED && !send->declined && !has_failed(send)) {
         send->declined = true;
