@@ -243,8 +243,12 @@ SPY pid_t getpid(void)
 #define ADDRESS_ROOM (256 * MIB)
 static char *next_address; /* in a range that all ranks have inherited */
 
-/* Gives the simulated driver's allocations the same addresses in each such process. */
-SPY void *mmap(void *address, size_t size, int protection, int flags, int file, off_t offset)
+/*
+ * Gives the simulated driver's allocations the same addresses in each such process. ThreadSanitizer
+ * calls this before it is ready to watch anything.
+ */
+SPY __attribute__((no_sanitize("thread"))) void *mmap(void *address, size_t size, int protection,
+                                                      int flags, int file, off_t offset)
 {
     Dl_info caller;
     if (repeats_a_process_id && !address && dladdr(__builtin_return_address(0), &caller) &&
