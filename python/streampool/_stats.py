@@ -38,6 +38,7 @@ class PoolStats:
     fence_waits: int
     context_syncs: int
     exported_bytes: int
+    paged_bytes: int
 
 
 class ArenaKind(enum.IntEnum):

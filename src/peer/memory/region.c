@@ -37,14 +37,14 @@ static streampool_status_t take_device_window(sp_plain_t *memory)
     if (result)
         return sp_driver_status(result, "cuMemGetInfo");
     uint64_t wanted = sp_plain_pages(sp_option_bytes(SP_OPTION_WINDOW_SIZE, total));
-    uint64_t size = sp_min(wanted, free_bytes / 2 / SP_PLAIN_PAGE * SP_PLAIN_PAGE);
+    uint64_t size = sp_min(wanted, free_bytes / 2 / SP_PAGE * SP_PAGE);
     return size ? sp_plain_take(size, memory) : STREAMPOOL_ERROR_OUT_OF_MEMORY;
 }
 
 static streampool_status_t take_memory(const sp_region_t *region, sp_plain_t *memory)
 {
     if (region->context_id)
-        return region->name == PROBE ? sp_plain_take(SP_PLAIN_PAGE, memory)
+        return region->name == PROBE ? sp_plain_take(SP_PAGE, memory)
                                      : take_device_window(memory);
     *memory = (sp_plain_t){(uintptr_t)malloc(HOST_WINDOW_SIZE), .size = HOST_WINDOW_SIZE};
     return memory->start ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();

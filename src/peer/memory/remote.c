@@ -68,16 +68,9 @@ static bool could_be_confused(const sp_remote_t *remote, const sp_key_t *key)
 /* Only one context of a device may map a process's memory, and UCX maps in the primary one. */
 static bool is_primary(const sp_context_t *context)
 {
-    const sp_driver_t *driver = sp_driver_open();
     CUdevice device = 0;
-    CUcontext primary = NULL;
-    unsigned flags = 0;
-    int active = 0;
-    if (driver->context_device(&device) || driver->primary_state(device, &flags, &active) ||
-        !active || driver->primary_retain(&primary, device))
-        return false;
-    driver->primary_release(device);
-    return primary == context->handle;
+    return !sp_driver_open()->context_device(&device) &&
+           sp_context_running_primary(device) == context->handle;
 }
 
 /*

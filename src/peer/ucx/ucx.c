@@ -4,6 +4,7 @@
 #include "base/option.h"
 #include "config.h"
 #include "driver/driver.h"
+#include "store/backing.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -40,6 +41,7 @@ static void *open_library(void)
     if (library)
         return library;
     char folder[STREAMPOOL_OPTION_VALUE_MAX];
+    sp_backing_claim_ucx();
     sp_option_text(SP_OPTION_UCX_DIR, folder);
     if (strcmp(folder, "auto") != 0)
         return open_in(folder);
