@@ -203,6 +203,15 @@ static PyObject *memory_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
                   : Py_BuildValue("KK", available, (unsigned long long)total);
 }
 
+static PyObject *is_on_pages(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    void *ptr = NULL;
+    sp_slab_name_t slab;
+    if (!sp_native_address(argument, &ptr))
+        return NULL;
+    return PyBool_FromLong(!sp_block_find_slab(ptr, &slab) && slab.is_chunk);
+}
+
 static PyObject *expect_captures(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
     sp_gate_expect_unannounced();
@@ -224,6 +233,7 @@ int sp_native_add_blocks(PyObject *module)
         {"allocate_for_any_stream", allocate_for_any_stream, METH_VARARGS, NULL},
         {"allocate_pinned", allocate_pinned, METH_VARARGS, NULL},
         {"expect_captures", expect_captures, METH_NOARGS, NULL},
+        {"is_on_pages", is_on_pages, METH_O, NULL},
         {"memory_info", memory_info, METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL},
     };

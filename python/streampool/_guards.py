@@ -47,7 +47,7 @@ def _free(call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     if _block_in(arguments, keywords):
         raise Error(
             Status.INVALID_ARGUMENT,
-            f"this memory is a block in one of streampool's slabs, so {call.__name__}() would free "
+            f"this memory is a block of streampool's, so {call.__name__}() would fail, or free "
             "other arrays with it. Drop the array or buffer that owns the memory instead",
         )
     return call(*arguments, **keywords)

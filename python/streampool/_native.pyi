@@ -23,6 +23,7 @@ def allocate_for_any_stream(size: int, /) -> Block: ...
 def expect_captures() -> None:
     """Makes the pool look for graph captures, whatever the `captures` option says."""
 
+def is_on_pages(address: int, /) -> bool: ...
 def memory_info() -> tuple[int, int]:
     """The most that one allocation could get, and the device's size."""
 

@@ -4,12 +4,13 @@ That holds under any memory manager, and for the arrays of other frameworks that
 """
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from _streampool_hosts import after_import
-from streampool import _slabs
+from streampool import _native, _slabs
 
 _DRIVER = "numba.cuda.cudadrv.driver"
 _RMM_MANAGER = "rmm.allocators.numba"
@@ -47,8 +48,10 @@ def _guard_handles(module: str, class_name: str) -> None:
 
     @functools.wraps(original)
     def get_ipc_handle(self: Any, memory: Any) -> Any:
-        if not _block_of(memory):
+        if not (block := _block_of(memory)):
             return original(self, memory)
+        if _native.is_on_pages(block.start):
+            return importlib.import_module("streampool._numba_ipc").PagedIpcHandle.of(memory)
         with _slabs.seen_whole():
             return _sealed_handle_class()(original(self, memory))
 

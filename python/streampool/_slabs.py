@@ -1,7 +1,7 @@
 """What the guards share: finding a pointer's block, and replacing a library's functions.
 
-CUDA knows only slabs. Without the preload, a call that acts on "the allocation that holds this
-pointer" acts on a whole slab, and so on other arrays.
+CUDA knows only slabs and chunks. Without the preload, a call that acts on "the allocation that holds this
+pointer" acts on a whole slab or chunk, and so on other arrays.
 """
 
 import contextlib
@@ -74,8 +74,8 @@ def seen_whole() -> Iterator[None]:
 def raw_handle_error(alternative: str) -> Error:
     return Error(
         Status.IPC,
-        "this memory is a block in one of streampool's slabs, so a raw CUDA IPC handle would open "
-        "at another array. Start both processes with `streampool run --`, where raw handles are "
+        "this memory is a block of streampool's, so a raw CUDA IPC handle would fail, or open at "
+        "another array. Start both processes with `streampool run --`, where raw handles are "
         f"right, or {alternative}",
     )
 

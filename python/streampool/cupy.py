@@ -7,6 +7,7 @@ from typing import Any
 import cupy
 from cupy.cuda import (
     MemoryPointer,
+    MemoryPool,
     PinnedMemoryPointer,
     Stream,
     UnownedMemory,
@@ -14,11 +15,29 @@ from cupy.cuda import (
     runtime,
 )
 
-from streampool import PER_THREAD_STREAM, OutOfMemoryError, _native, stats
+from streampool import PER_THREAD_STREAM, OutOfMemoryError, _native, pools, stats, trim
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
 
 _anchors: dict[int, Any] = {}
+
+
+class _DefaultPool(MemoryPool):
+    """Stands in for CuPy's default pool, whose methods cannot be replaced, and passes calls on."""
+
+    def __init__(self, own: Any) -> None:
+        super().__init__()
+        self.own = own
+
+    def __getattribute__(self, name: str) -> Any:
+        passes = name not in ("own", "free_all_blocks") and not name.startswith("_")
+        return getattr(self.own, name) if passes else super().__getattribute__(name)
+
+    def free_all_blocks(self, stream: Any = None) -> None:
+        """Trims the pool too. Programs call this freely, so it starts no CUDA context itself."""
+        self.own.free_all_blocks(stream)
+        if any(each.device == runtime.getDevice() for each in pools()):
+            trim()
 
 
 def install() -> None:
@@ -26,6 +45,8 @@ def install() -> None:
     _native.expect_captures()
     cupy.cuda.set_allocator(allocate)
     cupy.cuda.set_pinned_memory_allocator(allocate_pinned)
+    if not isinstance(cupy.get_default_memory_pool(), _DefaultPool):
+        cupy._default_memory_pool = _DefaultPool(cupy.get_default_memory_pool())
 
 
 def allocate(size: int) -> MemoryPointer:
@@ -73,7 +94,8 @@ def _keeper(stream: Any) -> Any:
 def _allocate_after_collecting(size: int, stream: int, keeper: Any) -> _native.Block:
     """Cycles may hold arrays, and CuPy's own pool may hold memory from before install()."""
     gc.collect()
-    cupy.get_default_memory_pool().free_all_blocks()
+    default_pool = cupy.get_default_memory_pool()
+    getattr(default_pool, "own", default_pool).free_all_blocks()
     try:
         return _native.allocate(size, stream, keeper)
     except OutOfMemoryError as error:

@@ -10,6 +10,7 @@ from numba import cuda
 from numba.cuda.cudadrv import driver
 
 from streampool import OutOfMemoryError, _native
+from streampool._numba_ipc import device_pointer
 
 _CUDA_ERROR_OUT_OF_MEMORY = 2
 
@@ -33,7 +34,7 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
             blocks.clear()
 
         memory = driver.AutoFreePointer(
-            weakref.proxy(self.context), _pointer(address), size, finalizer=release
+            weakref.proxy(self.context), device_pointer(address), size, finalizer=release
         )
         allocations[address] = memory  # so that a reset of the context frees it in time
         return memory.own()
@@ -56,16 +57,6 @@ def managers_in_use() -> list[Any]:
     """Those of the contexts that Numba has used. This does not start CUDA."""
     devices = driver.driver.devices.values() if driver.driver.is_initialized else []
     return [each.primary_context.memory_manager for each in devices if each.primary_context]
-
-
-def _pointer(address: int) -> Any:
-    """numba-cuda calls the driver through cuda-python. Numba's built-in numba.cuda uses ctypes."""
-    uses_bindings = getattr(driver, "USE_NV_BINDING", True)
-    return (
-        driver.binding.CUdeviceptr(address)
-        if uses_bindings
-        else driver.drvapi.cu_device_ptr(address)
-    )
 
 
 def _allocate(size: int) -> _native.Block:

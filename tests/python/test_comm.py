@@ -6,6 +6,7 @@ import functools
 import gc
 import os
 import socket
+import time
 
 import dask.config
 import numpy
@@ -172,7 +173,10 @@ def test_many_event_loops_leave_no_files_open():
         return len(os.listdir("/proc/self/fd"))
 
     counts = [files_after_a_loop() for _ in range(40)]
-    assert min(counts[-5:]) <= max(counts[:5])
+    deadline = time.monotonic() + 10  # connections close on the library's thread
+    while len(os.listdir("/proc/self/fd")) > max(counts[:5]):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 HEADER, ENTRY = frames.HEADER.pack, frames.ENTRY.pack

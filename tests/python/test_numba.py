@@ -40,7 +40,7 @@ assert "numba_cuda" not in numba.cuda.__file__
 """,
 }
 
-# Each makes `other` and then `mine`, which are neighbours in a slab.
+# Each makes `other` and then `mine`, which are neighbours in a slab or on a page.
 SOURCES = {
     "own": """
 import streampool.numba
@@ -90,8 +90,9 @@ for exporter in cuda.current_context(), cuda.current_context().memory_manager:
         ("own", [], "refused True\n"),
         ("wrapped", [], "refused True\n"),
         ("own", ["streampool", "run"], "[2 2]\n"),
+        ("wrapped", ["streampool", "run"], "[2 2]\n"),
     ],
-    ids=["own", "wrapped", "preloaded"],
+    ids=["own", "wrapped", "preloaded", "wrapped and preloaded"],
 )
 def test_extents_and_handles_never_reach_a_neighbour(numba, source, launcher, raw):
     code = NUMBAS[numba] + NEIGHBOURS.format(source=SOURCES[source], numba=NUMBAS[numba])

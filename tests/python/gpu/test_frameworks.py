@@ -61,6 +61,16 @@ def test_cupy_collects_cycles_before_it_gives_up(cupy):
     assert cupy.empty(64 * MIB, "u1").nbytes == 64 * MIB
 
 
+def test_cupys_free_all_blocks_trims_the_pool(cupy):
+    cupy.empty(512 * MIB, "u1")
+    before = streampool.stats().reserved_bytes
+    default_pool = cupy.get_default_memory_pool()
+    default_pool.free_all_blocks()
+    assert streampool.stats().reserved_bytes <= before - 500 * MIB
+    assert isinstance(default_pool, cupy.cuda.MemoryPool)
+    assert default_pool.malloc(MIB).mem.size <= default_pool.total_bytes()
+
+
 def test_cupys_pinned_memory_is_pooled_and_limited(cupy):
     import cupyx
 
