@@ -179,7 +179,7 @@ typedef struct sp_slab_name {
 } sp_slab_name_t;
 
 /* Names the slab or the chunk that has `ptr`, which is in a live block. */
-streampool_status_t sp_block_find_slab(const void *ptr, sp_slab_name_t *slab);
+SP_PRIVATE_API streampool_status_t sp_block_find_slab(const void *ptr, sp_slab_name_t *slab);
 
 /*
  * For a live block whose slab the driver is about to change or to share, in a way that no later

@@ -140,6 +140,16 @@ TEST(trim_gives_everything_back_and_keeps_what_it_is_told_to)
     assert_int_equal(device_free_bytes(), before);
 }
 
+TEST(most_of_the_device_goes_back_in_its_free_until_the_program_comes_back_for_it)
+{
+    size_t most = device_free_bytes() / 10 * 6;
+    assert_ok(streampool_free(allocate(most, PER_THREAD)));
+    assert_ok(cuMemFree(address_of(device_alloc(most))));
+    for (int round = 0; round < 4; round++)
+        assert_ok(streampool_free(allocate(most, PER_THREAD)));
+    assert_int_equal(stats().slabs_taken, 2);
+}
+
 /* ---- Beside plain memory ---- */
 
 TEST(each_store_gives_way_to_the_other_under_one_limit)
@@ -247,6 +257,7 @@ int main(void)
         PAGES_TEST(a_program_that_repeats_itself_stops_calling_the_driver),
         PAGES_TEST(a_pointer_deep_in_a_block_finds_the_block),
         PAGES_TEST(trim_gives_everything_back_and_keeps_what_it_is_told_to),
+        PAGES_TEST(most_of_the_device_goes_back_in_its_free_until_the_program_comes_back_for_it),
         PAGES_TEST(each_store_gives_way_to_the_other_under_one_limit),
         PAGES_TEST(the_initial_slab_is_filled_first),
         PAGES_TEST(a_context_that_ends_unseen_leaves_no_page_behind),

@@ -8,9 +8,9 @@
 #include "pool/api/ptsz.h"
 #include "pool/context/block.h"
 #include "pool/context/gate.h"
+#include "pool/growth/surplus.h"
 #include "pool/ledger/place.h"
 #include "pool/order/defer.h"
-#include "pool/order/fence.h"
 #include "pool/order/thread.h"
 #include "pool/pool.h"
 #include "trace/trace.h"
@@ -62,7 +62,7 @@ SP_INLINE streampool_status_t into_arena(sp_claim_t claim, sp_arena_t *arena)
         sp_arena_unlock(arena);
     }
     if (SP_UNLIKELY(wants_fence))
-        sp_fence_hand_back(arena, SP_HAND_BACK_EXCESS);
+        sp_surplus_hand_back(arena);
     return status;
 }
 
@@ -322,7 +322,7 @@ SP_INLINE bool into_home(sp_range_t *block, sp_arena_t *home)
     bool wants_fence = claimed && sp_arena_put(home, claim);
     sp_arena_unlock_as_owner(home);
     if (SP_UNLIKELY(wants_fence))
-        sp_fence_hand_back(home, SP_HAND_BACK_EXCESS);
+        sp_surplus_hand_back(home);
     return claimed;
 }
 

@@ -159,14 +159,16 @@ static sp_batch_t *pack(sp_arena_t *arena, sp_hand_back_t what)
     return sp_batch_drop_if_empty(pool, batch) ? NULL : batch;
 }
 
-void sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what)
+uint64_t sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what)
 {
     sp_pool_lock(arena->pool);
     sp_batch_t *batch = pack(arena, what);
+    uint64_t bytes = batch ? batch->parcel.bytes : 0;
     if (batch)
         fence_and_unlock(arena->pool, batch);
     else
         sp_pool_unlock(arena->pool);
+    return bytes;
 }
 
 void sp_fence_deferred(sp_pool_t *pool)

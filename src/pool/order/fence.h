@@ -21,9 +21,9 @@ typedef enum sp_hand_back {
 
 /*
  * For a caller who can name the arena's stream. If no fence can be recorded, the memory waits for a
- * later fence, or for a sweep.
+ * later fence, or for a sweep. Returns the bytes of the batch.
  */
-void sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what);
+uint64_t sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what);
 
 /* Puts the deferred frees behind a fence on the whole context, if such a fence can be had. */
 void sp_fence_deferred(sp_pool_t *pool);
