@@ -5,8 +5,9 @@
 #include <math.h>
 #include <stdio.h>
 
-static const char *const traces[] = {"cupy_mixed", "dask_fft",     "dask_sum",
-                                     "dask_svd",   "llama_decode", "llama_train"};
+static const char *const traces[] = {"bert_infer",   "cupy_images", "cupy_mixed",
+                                     "dask_fft",     "dask_sum",    "dask_svd",
+                                     "llama_decode", "llama_train", "resnet_train"};
 static const size_t trace_count = SP_COUNT(traces);
 
 static const char *const with_threads[] = {"", "--streams per-thread", "--lag 8",
@@ -28,10 +29,10 @@ static footprint_t replay(const char *trace, const char *flags)
                          number_after(strrchr(json, '{'), "\"slabs_taken\": ")};
 }
 
-TEST(each_trace_fits_a_limit_a_fifth_above_its_peak)
+TEST(each_trace_fits_a_limit_a_tenth_above_its_peak)
 {
     for (size_t i = 0; i < trace_count; i++) {
-        uint64_t limit = replay(traces[i], "--streams one").live * 6 / 5 + 64 * MIB;
+        uint64_t limit = replay(traces[i], "--streams one").live * 11 / 10 + 64 * MIB;
         for (size_t way = 0; way < SP_COUNT(with_threads); way++) {
             char flags[128];
             snprintf(flags, sizeof flags, "%s --max-size %" PRIu64, with_threads[way], limit);
@@ -40,14 +41,21 @@ TEST(each_trace_fits_a_limit_a_fifth_above_its_peak)
     }
 }
 
-TEST(one_stream_reserves_under_a_fifth_more_than_is_live)
+static void expect_little_waste(const char *flags)
 {
     double product = 1;
     for (size_t i = 0; i < trace_count; i++) {
-        footprint_t footprint = replay(traces[i], "--streams one");
+        footprint_t footprint = replay(traces[i], flags);
+        assert_in_range(footprint.reserved, footprint.live, footprint.live * 6 / 5);
         product *= (double)footprint.reserved / (double)footprint.live;
     }
-    assert_in_range(1000 * pow(product, 1.0 / (double)trace_count), 1000, 1199);
+    assert_in_range(1000 * pow(product, 1.0 / (double)trace_count), 1000, 1079);
+}
+
+TEST(a_first_pass_reserves_under_8_percent_more_than_is_live)
+{
+    expect_little_waste("--streams one");
+    expect_little_waste("");
 }
 
 TEST(threads_reserve_at_most_a_tenth_more_than_one_stream)
@@ -59,10 +67,10 @@ TEST(threads_reserve_at_most_a_tenth_more_than_one_stream)
     }
 }
 
-TEST(a_second_pass_hardly_grows)
+TEST(a_third_pass_hardly_grows)
 {
     for (size_t i = 0; i < trace_count; i++) {
-        footprint_t footprint = replay(traces[i], "--passes 2");
+        footprint_t footprint = replay(traces[i], "--passes 3");
         assert_true(100 * footprint.last_pass_slabs < footprint.allocations);
     }
 }
@@ -70,10 +78,10 @@ TEST(a_second_pass_hardly_grows)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_trace_fits_a_limit_a_fifth_above_its_peak),
-        cmocka_unit_test(one_stream_reserves_under_a_fifth_more_than_is_live),
+        cmocka_unit_test(each_trace_fits_a_limit_a_tenth_above_its_peak),
+        cmocka_unit_test(a_first_pass_reserves_under_8_percent_more_than_is_live),
         cmocka_unit_test(threads_reserve_at_most_a_tenth_more_than_one_stream),
-        cmocka_unit_test(a_second_pass_hardly_grows),
+        cmocka_unit_test(a_third_pass_hardly_grows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
