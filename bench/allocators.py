@@ -28,7 +28,7 @@ class OrderedThreads(ThreadPoolExecutor):
 
 
 def slow_steps() -> list[int]:
-    """The slabs that the pool has taken, and the times that it made one stream wait for another."""
+    """How often the pool has grown, and how often it made one stream wait for another."""
     import streampool
 
     stats = streampool.stats()
@@ -51,16 +51,16 @@ def serve_programs() -> None:
 def compare(arguments: Namespace) -> bool:
     sides = sit([([], {}), ([], {POOLED: "1"})], ALL_JOBS, arguments)
     print(
-        "| program | cache, ms | streampool, ms | ratio | results | new slabs | stream waits |\n"
+        "| program | cache, ms | streampool, ms | ratio | results | growths | stream waits |\n"
         "|---|--:|--:|--:|---|--:|--:|"
     )
     passed = True
     for job, (cached, pooled) in sides.items():
         same = agree(cached.processes + pooled.processes)
-        slabs, waits = timed_count(pooled.processes, 0), timed_count(pooled.processes, 1)
+        growths, waits = timed_count(pooled.processes, 0), timed_count(pooled.processes, 1)
         print(
             f"| {job} | {cached.ms():.1f} | {pooled.ms():.1f} | {ratio((pooled, cached))} "
-            f"| {verdict(same)} | {slabs} | {waits} |"
+            f"| {verdict(same)} | {growths} | {waits} |"
         )
         passed = passed and same
     return passed

@@ -65,13 +65,13 @@ def replay(streampool: str, logs: list[Path], *flags: str) -> list[Any]:
 def rows(streampool: str, logs: list[Path]) -> Iterator[tuple[Path, list[float], str]]:
     """Each log's ratios, and its other cells."""
     on_one = replay(streampool, logs, "--streams=one")
-    on_many = replay(streampool, logs, "--passes=2")
+    on_many = replay(streampool, logs, "--passes=3")
     for log, one, many in zip(logs, on_one, on_many, strict=True):
         live = one["peak_live_bytes"]
         reserved = [peer(log) for peer in (on_cupy, on_torch, on_malloc_async)]
         reserved += [one["peak_reserved_bytes"], many["peak_reserved_bytes"]]
-        growing = many["passes"][1]["slabs_taken"] / many["allocations"]
-        fits = replay(streampool, [log], f"--max-size={live * 6 // 5 + 64 * MIB}")
+        growing = many["passes"][2]["slabs_taken"] / many["allocations"]
+        fits = replay(streampool, [log], f"--max-size={live * 11 // 10 + 64 * MIB}")
         cells = f"{growing:.2%} | {'fits' if fits else 'FAILS'} | {live / MIB:.0f}"
         yield log, [size / live for size in reserved], cells
 
@@ -83,7 +83,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print(
         "| trace | CuPy | PyTorch | cudaMallocAsync | streampool | with its threads "
-        "| growth on a second pass | tight limit | live MiB |"
+        "| growth on a third pass | tight limit | live MiB |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|---|--:|")
     table = []

@@ -7,50 +7,56 @@ import random
 import sys
 
 
-def resnet_train() -> None:
-    """Six steps of ResNet-50, with batches of 16 to 96 images."""
+def vit_train() -> None:
+    """Five steps of a vision transformer in mixed precision, with batches of 8 to 64 images."""
     import torch
-    from torchvision.models import resnet50
+    from torchvision.models import vit_b_16
 
-    model = resnet50().cuda()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-    for _ in range(6):
-        images = torch.randn(random.randint(16, 96), 3, 224, 224, device="cuda")
+    model = vit_b_16().cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(5):
+        images = torch.randn(random.randint(8, 64), 3, 224, 224, device="cuda")
         optimizer.zero_grad()
-        model(images).square().mean().backward()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = (model(images) - 1).square().mean()
+        loss.backward()
         optimizer.step()
 
 
-def bert_infer() -> None:
-    """BERT with random weights on 20 batches of 8 to 128 texts, of 32 to 512 tokens."""
+def segment() -> None:
+    """DeepLab with random weights labels 12 pictures of 400 to 1600 pixels a side, and keeps all."""
     import torch
-    from transformers import BertConfig, BertModel
+    from torchvision.models.segmentation import deeplabv3_resnet50
 
-    with torch.device("cuda"), torch.no_grad():
-        model = BertModel(BertConfig()).eval()
-        for _ in range(20):
-            shape = random.randint(8, 128), random.randint(32, 512)
-            model(torch.randint(1000, shape)).pooler_output.cpu()
+    model = deeplabv3_resnet50(weights_backbone=None).cuda().eval()
+    labels = []
+    with torch.no_grad():
+        for _ in range(12):
+            shape = 1, 3, random.randint(400, 1600), random.randint(400, 1600)
+            labels.append(model(torch.randn(shape, device="cuda"))["out"].argmax(1))
 
 
-def cupy_images() -> None:
-    """Four threads upload, transform and download 60 images of 1000 to 4000 pixels a side."""
+def cupy_kmeans() -> None:
+    """Three threads cluster 18 sets of 10,000 to a million points around 8 to 64 centres."""
     from concurrent.futures import ThreadPoolExecutor
 
     import cupy
-    import numpy
 
-    def sharpen(shape: tuple[int, int]) -> None:
-        image = cupy.asarray(numpy.ones(shape, "f4"))
-        blurred = (image + cupy.roll(image, 1, 0) + cupy.roll(image, 1, 1)) / 3
-        spectrum = cupy.fft.rfft2(2 * image - blurred)
-        cupy.log1p(abs(spectrum)).get()
+    def cluster(sizes: tuple[int, int]) -> None:
+        count, clusters = sizes
+        points = cupy.random.default_rng(count).random((count, 32), dtype="f4")
+        centres = points[:clusters].copy()
+        for _ in range(4):
+            distances = (centres**2).sum(axis=1) - 2 * points @ centres.T
+            members = (distances.argmin(axis=1)[:, None] == cupy.arange(clusters)).astype("f4")
+            centres = members.T @ points / (members.sum(axis=0)[:, None] + 1)
+        centres.get()
 
-    shapes = [(250 * random.randint(4, 16), 250 * random.randint(4, 16)) for _ in range(60)]
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(sharpen, shapes))
+    sets = [(int(10 ** random.uniform(4, 6)), random.randint(8, 64)) for _ in range(18)]
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(cluster, sets))
 
 
 if __name__ == "__main__":
     random.seed(1)
-    {each.__name__: each for each in (resnet_train, bert_infer, cupy_images)}[sys.argv[1]]()
+    {each.__name__: each for each in (vit_train, segment, cupy_kmeans)}[sys.argv[1]]()

@@ -112,5 +112,5 @@ void run_groups(const std::vector<std::string> &groups)
 
 int main(int argc, char **argv)
 {
-    return run_comparison(argc, argv, run_groups);
+    return run_comparison(argc, argv, "Nanoseconds for a free and an allocation", run_groups);
 }

@@ -126,13 +126,14 @@ template <class Measure> PeerTimes measure_peers(Measure measure)
 }
 
 // The main function of a comparison: `compare` gets the arguments, and prints a Markdown table.
-template <class Compare> int run_comparison(int argc, char **argv, Compare compare)
+template <class Compare>
+int run_comparison(int argc, char **argv, const char *unit, Compare compare)
 {
     const bool finished = succeeds([&] {
         cudaDeviceProp device{};
         check(cudaGetDeviceProperties(&device, 0));
-        std::printf("%s, RMM %d.%02d. Nanoseconds for a free and an allocation.\n\n", device.name,
-                    RMM_VERSION_MAJOR, RMM_VERSION_MINOR);
+        std::printf("%s, RMM %d.%02d. %s.\n\n", device.name, RMM_VERSION_MAJOR, RMM_VERSION_MINOR,
+                    unit);
         compare(std::vector<std::string>(argv + 1, argv + argc));
     });
     if (!finished)

@@ -63,5 +63,5 @@ void compare(const std::vector<std::string> &paths)
 
 int main(int argc, char **argv)
 {
-    return run_comparison(argc, argv, compare);
+    return run_comparison(argc, argv, "Nanoseconds for a free and an allocation", compare);
 }

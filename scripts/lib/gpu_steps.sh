@@ -3,8 +3,8 @@
 
 steps=(
     test-pool test-preload test-peers soak test-python test-dask test-frameworks
-    churn scale replay footprint allocators dask-workers dask-preload programs training
-    preload peers
+    churn scale replay footprint growth allocators decoding dask-workers dask-preload programs
+    training preload peers
 )
 
 # Those of --quick, with the most telling first.
@@ -56,7 +56,7 @@ step_replay() {
 step_footprint() {
     local name unseen=()
     python3 bench/footprint.py --streampool "$streampool" bench/traces/*.csv
-    for name in resnet_train bert_infer cupy_images; do
+    for name in vit_train segment cupy_kmeans; do
         unseen+=("$logs/$name.csv")
         rm -f "$logs/$name".csv*
         "$streampool" run --no-framework-caches --trace "$logs/$name.csv" -- \
@@ -65,7 +65,9 @@ step_footprint() {
     python3 bench/footprint.py --streampool "$streampool" "${unseen[@]}"
 }
 
+step_growth() { build/compare-growth; }
 step_allocators() { python3 bench/allocators.py; }
+step_decoding() { python3 bench/decoding.py; }
 step_dask_workers() { python3 bench/dask_workers.py --runs 9; }
 step_dask_preload() { python3 bench/dask_cluster.py --streampool "$streampool" --runs 9; }
 step_programs() { python3 bench/programs.py --streampool "$streampool"; }

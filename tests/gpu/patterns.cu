@@ -1,6 +1,7 @@
 // Many threads allocate and free near the limit, never waiting, while slow kernels write a pattern
 // into every word of every block and verify it just before the free. Blocks that overlap, or that
-// are reused too early, give wrong words. Prints their number, and fails unless it is 0.
+// are reused too early, give wrong words, and a kernel faults on a chunk that is unmapped too
+// early. Prints their number, and fails unless it is 0.
 #include "kernels.cu" // NOLINT(bugprone-suspicious-include): the soak loads them as PTX
 
 #include <streampool/streampool.h>
@@ -112,7 +113,7 @@ class Worker
         void *memory = nullptr;
         streampool_status_t status = STREAMPOOL_SUCCESS;
         while ((status = allocate(&memory, block.count)) == STREAMPOOL_ERROR_OUT_OF_MEMORY)
-            block.count = (block.count + 1) / 2; // live blocks can leave no gap that large
+            block.count = (block.count + 1) / 2; // the live blocks may fill the limit
         check(status);
         block.words = static_cast<uint32_t *>(memory);
         write_pattern<<<8, 256, 0, stream>>>(block.words, block.count, block.key, delay());
@@ -141,7 +142,7 @@ class Worker
 
 int main()
 {
-    check(streampool_set_option("max_size", "768MiB"));
+    check(streampool_set_option("max_size", "512MiB"));
     for (unsigned generation = 0; generation < generations; generation++) {
         std::vector<std::thread> team(threads);
         unsigned seed = generation * threads;
@@ -160,8 +161,9 @@ int main()
     check(cudaMemcpyFromSymbol(&wrong, wrong_words, sizeof wrong));
     check(cudaMemcpyFromSymbol(&verified, verified_blocks, sizeof verified));
     check(streampool_get_stats(&stats, sizeof stats));
-    std::printf("%llu wrong words in %llu blocks; %zu fences, %zu waits, %zu sweeps, %zu refused\n",
+    std::printf("%llu wrong words in %llu blocks; %zu fences, %zu waits, %zu sweeps, %zu refused; "
+                "memory went back %zu times\n",
                 wrong, verified, stats.fences_recorded, stats.fence_waits, stats.context_syncs,
-                stats.failed_allocations);
+                stats.failed_allocations, stats.slabs_returned);
     return wrong == 0 && verified == stats.allocations && stats.live_bytes == 0 ? 0 : 1;
 }

@@ -1,17 +1,24 @@
 /* Programs built by nvcc, on a real GPU. */
 #include "support/shell.h"
 
+#include <stdlib.h>
+
 TEST(slow_kernels_on_many_threads_find_no_wrong_word)
 {
     const char *output = shell(0, "tests/gpu/patterns");
     print_message("%s", output);
     assert_contains(output, "0 wrong words in 72000 blocks");
+    const char *returns = strstr(output, "went back ");
+    assert_non_null(returns);
+    assert_true(strtol(returns + strlen("went back "), NULL, 10) > 1000); /* constant remapping */
 }
 
+/* On plain memory, since such a pool would unmap pages under the kernels and so end the run. */
 TEST(the_same_kernels_catch_a_pool_without_fences)
 {
     const char *output =
-        shell(1, "STREAMPOOL_DRIVER=tests/gpu/.libs/fenceless.so tests/gpu/patterns");
+        shell(1, "STREAMPOOL_BACKING=plain "
+                 "STREAMPOOL_DRIVER=tests/gpu/.libs/fenceless.so tests/gpu/patterns");
     print_message("%s", output);
     assert_in_range(output[0], '1', '9');
 }

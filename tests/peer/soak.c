@@ -51,7 +51,7 @@ static size_t largest_block(void)
 
 static size_t pool_limit(void)
 {
-    return 24 * largest_block();
+    return 12 * largest_block();
 }
 
 static void set_size(const char *option, size_t bytes)
@@ -86,7 +86,7 @@ static size_t roll(size_t sides)
     return (size_t)nrand48(seed) % sides;
 }
 
-/* Live blocks can leave no gap for a large one. */
+/* The live blocks may fill the limit, so a refused request is halved. */
 static pattern_t write_new(CUstream stream)
 {
     pattern_t pattern = {.count = 1 + roll(largest_block() / 4 >> roll(14)),
@@ -214,9 +214,10 @@ static void judge(usage_t middle, usage_t late)
     uint64_t verified = kernels_verified_blocks();
     streampool_stats_t stats = pool_stats();
     printf("%" PRIu64 " wrong words in %" PRIu64 " blocks, %" PRIu64 " threads and %" PRIu64
-           " round trips; %" PRIu64 " sweeps, %" PRIu64 " refusals\n",
+           " round trips; %" PRIu64 " sweeps, %" PRIu64 " refusals; memory went back %" PRIu64
+           " times\n",
            wrong, verified, lives, echoes[SURVIVOR] + echoes[VICTIM], stats.context_syncs,
-           stats.failed_allocations);
+           stats.failed_allocations, stats.slabs_returned);
     printf("peak MiB in the second and the last third: host %" PRIu64 " and %" PRIu64
            ", device %" PRIu64 " and %" PRIu64 "\n",
            middle.host / MIB, late.host / MIB, middle.device / MIB, late.device / MIB);
@@ -224,7 +225,8 @@ static void judge(usage_t middle, usage_t late)
     REQUIRE(peer_stats().received_without_ipc.messages == 0);
     if (!judges_growth)
         return;
-    REQUIRE(stats.context_syncs > 0); /* it did run into the limit */
+    REQUIRE(stats.context_syncs > 0);           /* it did run into the limit */
+    REQUIRE(stats.slabs_returned > lives / 10); /* and kept moving its memory */
     REQUIRE(late.host <= middle.host + 16 * MIB && late.device <= middle.device + 16 * MIB);
 }
 

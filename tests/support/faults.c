@@ -50,6 +50,16 @@ static bool gives_it_back(const char *function)
     return gives;
 }
 
+/* Only a build with assertions notes the locks that a thread holds. */
+static bool is_known_to_be_in_a_turn(void)
+{
+#ifdef SP_ASSERTIONS
+    return sp_held_locks[SP_RANK_RECLAIM_TURN] || sp_held_locks[SP_RANK_GROW_TURN];
+#else
+    return false;
+#endif
+}
+
 /*
  * So could a handle, addresses, and chunks that are unmapped to undo a failure or after their
  * context. That leaves the idle chunks, which go back within one of the pool's turns.
@@ -57,9 +67,8 @@ static bool gives_it_back(const char *function)
 static bool could_only_leak(const char *function)
 {
     refused_a_mapping &= strcmp(function, "cuMemCreate") != 0;
-    bool in_a_turn = sp_held_locks[SP_RANK_RECLAIM_TURN] || sp_held_locks[SP_RANK_GROW_TURN];
     return strcmp(function, "cuMemRelease") == 0 || strcmp(function, "cuMemAddressFree") == 0 ||
-           (strcmp(function, "cuMemUnmap") == 0 && (refused_a_mapping || !in_a_turn));
+           (strcmp(function, "cuMemUnmap") == 0 && (refused_a_mapping || !is_known_to_be_in_a_turn()));
 }
 
 static bool is_of_driver(fault_kind_t kind)
