@@ -172,7 +172,8 @@ TEST(imported_pages_go_with_the_importers_context)
     assert_ok(streampool_ipc_import(&pointer, (streampool_ipc_handle_t *)&token));
     assert_ok(cuCtxDestroy(importer));
     assert_int_equal(streampool_ipc_close(pointer), STREAMPOOL_ERROR_FOREIGN_POINTER);
-    assert_int_not_equal(cuMemGetAddressRange(NULL, NULL, address_of(pointer)), CUDA_SUCCESS);
+    assert_int_not_equal(cuMemGetAddressRange(NULL, &(size_t){0}, address_of(pointer)),
+                         CUDA_SUCCESS);
 }
 
 /* Talks to the exporter as a user who does not check whom it is talking to. */

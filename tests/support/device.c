@@ -72,6 +72,9 @@ CUcontext create_context(CUdevice device)
     return context;
 }
 
+/* For endless_kernel(). It is pinned memory, which goes with its context. */
+static volatile unsigned *stop_flag;
+
 int device_setup(void **state)
 {
     (void)state;
@@ -91,6 +94,7 @@ int device_teardown(void **state)
         EXPECT(sim_violations() == 0);
     }
     EXPECT_OK(cuCtxDestroy(test_context));
+    stop_flag = NULL;
     for (CUcontext left = NULL; cuCtxPopCurrent(&left) == CUDA_SUCCESS;)
         continue;
     return failures;
@@ -117,8 +121,6 @@ void slow_kernel(CUstream stream)
     else
         launch_spin(stream, 200000000, NULL);
 }
-
-static volatile unsigned *stop_flag;
 
 /* On a GPU it gives up after 10 s, so that a test which waits for it fails instead of hanging. */
 void endless_kernel(CUstream stream)
