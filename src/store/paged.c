@@ -54,24 +54,29 @@ static const char *find_lack(const sp_paging_t *paging)
 }
 
 /* A linked pool never sees a program enable peer access, so every device that can gets access. */
+static CUresult find_devices_in_reach(sp_paging_t *paging)
+{
+    int count = 0;
+    CUresult result = sp_cuda.device_count(&count);
+    paging->reached_by_all = count <= MOST_DEVICES;
+    for (CUdevice other = 0; !result && other < count && other < MOST_DEVICES; other++) {
+        int can = other == paging->device;
+        if (!can)
+            result = sp_cuda.can_access_peer(&can, other, paging->device);
+        paging->reached_by |= (uint64_t)(can != 0) << other;
+        paging->reached_by_all &= can != 0;
+    }
+    return result;
+}
+
 sp_paging_t sp_paged_probe(CUdevice device)
 {
     sp_assert_may_call_driver();
-    int count = 0;
     sp_paging_t paging = {
         .device = device,
-        .reached_by_all = !sp_cuda.device_count(&count) && count <= MOST_DEVICES,
         .for_rdma = has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)};
-    if ((paging.lack = find_lack(&paging)))
-        return paging;
-    paging.reached_by = UINT64_C(1) << device;
-    for (CUdevice other = 0; other < count && other < MOST_DEVICES; other++) {
-        int can = other == device;
-        if (can || (!sp_cuda.can_access_peer(&can, other, device) && can))
-            paging.reached_by |= UINT64_C(1) << other;
-        else
-            paging.reached_by_all = false;
-    }
+    if (!(paging.lack = find_lack(&paging)) && find_devices_in_reach(&paging))
+        paging.lack = "the driver would not say which devices can reach pages";
     return paging;
 }
 

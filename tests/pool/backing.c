@@ -79,8 +79,17 @@ TEST(a_library_that_cannot_use_pages_turns_them_off_even_if_it_comes_late)
 TEST(a_device_that_another_cannot_reach_gets_plain_memory)
 {
     NEEDS_SIMULATOR();
-    sim_inject("cuDeviceCanAccessPeer", 0, SIZE_MAX, CUDA_ERROR_INVALID_DEVICE);
+    sim_inject("cuDeviceCanAccessPeer", 0, SIZE_MAX,
+               CUDA_SUCCESS); /* which leaves the answer at 0 */
     expect_backing("another visible device");
+}
+
+TEST(a_device_is_never_left_without_access_because_a_question_failed)
+{
+    NEEDS_SIMULATOR();
+    use_backing("pages");
+    sim_inject("cuDeviceCanAccessPeer", 0, SIZE_MAX, CUDA_ERROR_UNKNOWN);
+    expect_backing("would not say");
 }
 
 TEST(a_device_with_no_virtual_memory_gets_plain_memory_whatever_the_option)
@@ -122,6 +131,7 @@ int main(void)
         POOL_TEST(a_process_that_mpi_started_gets_plain_memory_unless_it_insists),
         POOL_TEST(a_library_that_cannot_use_pages_turns_them_off_even_if_it_comes_late),
         POOL_TEST(a_device_that_another_cannot_reach_gets_plain_memory),
+        POOL_TEST(a_device_is_never_left_without_access_because_a_question_failed),
         POOL_TEST(a_device_with_no_virtual_memory_gets_plain_memory_whatever_the_option),
         POOL_TEST(a_driver_that_refuses_pages_after_all_costs_no_allocation),
         POOL_TEST(info_and_the_summary_show_the_choice),
