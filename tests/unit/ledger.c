@@ -6,6 +6,7 @@
 #include "pool/ledger/audit.h"
 #include "pool/ledger/keeper.h"
 #include "pool/ledger/place.h"
+#include "pool/ledger/quiet.h"
 #include "pool/ledger/registry.h"
 #include "pool/ledger/stats.h"
 #include "pool/ledger/sweep.h"
@@ -336,6 +337,35 @@ TEST(the_audit_notices_lost_bytes_and_wrong_totals)
     pool->totals.pending++;
 }
 
+TEST(a_busy_arena_is_quiet_only_after_a_longer_pause)
+{
+    sp_arena_t *arena = open_arena();
+    sp_budget_count_refill(arena, BLOCK);
+    arena->budget.fences = 100;
+    arena->last_active_at = INT64_MAX / 2; /* so that no time passes */
+    pool->totals.refills += 100;
+    sp_quiet_defer(pool, false);
+    assert_true(arena->budget.admitted);
+    pool->totals.refills++;
+    sp_quiet_defer(pool, false);
+    assert_false(arena->budget.admitted);
+}
+
+TEST(new_pages_restart_a_budget_only_while_the_demand_rises)
+{
+    sp_arena_t *arena = open_arena();
+    sp_budget_count_refill(arena, BLOCK);
+    sp_ceiling_note_demand(pool, SP_GIB);
+    pool->totals.allocations += 100000;
+    arena->budget.limit = SP_GIB;
+    sp_ceiling_note_demand(pool, SP_GIB + SP_MIB);
+    sp_budget_count_growth(pool, true);
+    assert_int_equal(arena->budget.limit, SP_GIB);
+    sp_ceiling_note_demand(pool, 2 * SP_GIB);
+    sp_budget_count_growth(pool, true);
+    assert_int_equal(arena->budget.limit, pool->budgets.base);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -354,6 +384,8 @@ int main(void)
         LEDGER_TEST(a_lane_reuses_its_own_blocks_and_loose_ones_only_after_a_join),
         LEDGER_TEST(a_capture_holds_its_memory_through_sweeps_until_its_last_keeper_goes),
         cmocka_unit_test(order_in_a_graph_is_read_from_its_edges),
+        LEDGER_TEST(a_busy_arena_is_quiet_only_after_a_longer_pause),
+        LEDGER_TEST(new_pages_restart_a_budget_only_while_the_demand_rises),
         LEDGER_TEST(the_audit_notices_lost_bytes_and_wrong_totals),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

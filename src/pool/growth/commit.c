@@ -144,7 +144,7 @@ static streampool_status_t fill_unlocking(sp_pool_t *pool, sp_range_t *coming, u
     sp_pool_lock(pool);
     if (!status) {
         sp_pages_add(pool, coming, chunk_size);
-        sp_budget_restart_all(pool);
+        sp_budget_count_growth(pool, true);
         return STREAMPOOL_SUCCESS;
     }
     sp_pages_vacate(pool, coming);

@@ -72,7 +72,7 @@ static streampool_status_t add_unlocking(sp_pool_t *pool, uint64_t size, bool in
     if (status)
         return status;
     if ((*slab = sp_slab_add(pool, memory, initial))) {
-        sp_budget_restart_all(pool);
+        sp_budget_count_growth(pool, false);
         return STREAMPOOL_SUCCESS;
     }
     sp_pool_unlock(pool);

@@ -1,5 +1,6 @@
 #include "pool/ledger/arena.h"
 
+#include "base/clock.h"
 #include "base/meta.h"
 #include "pool/pool.h"
 
@@ -25,6 +26,13 @@ uint64_t sp_arena_carve(sp_arena_t *arena, sp_shape_t shape)
 
 /* ---- Accounting ---- */
 
+void sp_arena_note_activity(sp_arena_t *arena)
+{
+    if (arena->last_active != arena->pool->totals.refills)
+        arena->last_active_at = sp_now();
+    arena->last_active = arena->pool->totals.refills;
+}
+
 /* The pool's live bytes were highest when this arena's cache was lowest. */
 static void account(sp_arena_t *arena)
 {
@@ -35,7 +43,8 @@ static void account(sp_arena_t *arena)
     arena->accounted_cached = arena->cache.bytes;
     pool->totals.cached_in_arenas = cached_by_others + arena->cache.bytes;
     if (arena->accounted_allocations != arena->origin.allocations)
-        arena->last_active = pool->totals.refills;
+        sp_arena_note_activity(arena);
+    pool->totals.allocations += sp_less(arena->origin.allocations, arena->accounted_allocations);
     arena->accounted_allocations = arena->origin.allocations;
 }
 
@@ -124,7 +133,7 @@ sp_arena_t *sp_arena_open(sp_pool_t *pool, sp_stream_t stream)
         return NULL;
     arena->stream = stream;
     arena->references = 1;
-    arena->last_active = pool->totals.refills;
+    sp_arena_note_activity(arena);
     arena->life = SP_LIFE_RUNNING;
     arena->suspicion = (sp_suspicion_t){0};
     sp_batch_list_init(&arena->batches, arena);

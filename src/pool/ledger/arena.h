@@ -45,8 +45,9 @@ struct sp_arena {
     size_t bindings;           /* of those */
     uint64_t accounted_cached; /* the arena's part of the pool's `cached_in_arenas` */
     uint64_t accounted_allocations;
-    uint64_t last_active; /* the pool's count of refills when the stream was last seen at work */
-    sp_life_t life;       /* written by the stream's own thread, which needs no lock to read */
+    uint64_t last_active;   /* the pool's count of refills when the stream was last seen at work */
+    int64_t last_active_at; /* and the time then */
+    sp_life_t life;         /* written by the stream's own thread, which needs no lock to read */
     sp_batch_list_t batches;
     sp_suspicion_t suspicion;
 
@@ -164,6 +165,9 @@ SP_INLINE bool sp_arena_put(sp_arena_t *arena, sp_claim_t claim)
 }
 
 /* ---- With the pool's lock held. ---- */
+
+/* Notes that the arena's stream is at work: see quiet.h. */
+void sp_arena_note_activity(sp_arena_t *arena);
 
 /* Whether handing everything back might make a chunk idle, and would not take long. */
 bool sp_arena_may_hold_a_chunk(sp_arena_t *arena);

@@ -15,6 +15,9 @@ enum {
     SPANS_KEPT_IDLE = 32,
     /* This many refills cost about as much as the slab that a small budget may save. */
     REFILLS_BEFORE_EARNING = 512,
+    /* A pool is crowded this share above its peak, and each growth then cuts the budgets. */
+    CROWDED_SHARE = 3,
+    CUT_SHARE = 8,
     /* Bytes must leave and return this many times before the arena may keep them. */
     TRIPS_TO_EARN = 8,
     /* The most that an arena can earn, as a share of the device. */
@@ -61,14 +64,29 @@ static void set_limit(sp_arena_t *arena, uint64_t limit)
              base + sp_min(SPANS_KEPT_IDLE * budget->largest_span, IDLE_LIMIT_LIMIT));
 }
 
-void sp_budget_restart_all(sp_pool_t *pool)
+/* Whether the pages outside the reserve are far more than the most that has been live. */
+static bool is_crowded(const sp_pool_t *pool)
 {
-    pool->budgets.base = sp_option_bytes(SP_OPTION_ARENA_SIZE, pool->device_bytes);
-    pool->budgets.deferred_limit = sp_option_bytes(SP_OPTION_DEFERRED_SIZE, pool->device_bytes);
+    uint64_t peak = pool->ceiling.peak;
+    return pool->pages.bytes - sp_pages_free_bytes(&pool->pages) >
+           peak + peak / CROWDED_SHARE + pool->budgets.admitted * pool->budgets.base;
+}
+
+void sp_budget_count_growth(sp_pool_t *pool, bool by_pages)
+{
+    sp_budgets_t *budgets = &pool->budgets;
+    uint64_t base = sp_option_bytes(SP_OPTION_ARENA_SIZE, pool->device_bytes);
+    bool restarts = !sp_ceiling_is_long_steady(pool) || !by_pages || base != budgets->base;
+    budgets->base = base;
+    budgets->deferred_limit = sp_option_bytes(SP_OPTION_DEFERRED_SIZE, pool->device_bytes);
     SP_LIST_EACH (link, &pool->arenas.all) {
-        sp_arena_t *arena = sp_arena_at(link);
-        arena->budget.refills_since_growth = 0;
-        set_limit(arena, arena->budget.for_many_holes);
+        sp_budget_t *budget = &sp_arena_at(link)->budget;
+        uint64_t limit = SP_LOAD(budget->limit);
+        if (restarts)
+            limit = budget->refills_since_growth = 0;
+        else if (is_crowded(pool))
+            limit -= limit / CUT_SHARE;
+        set_limit(sp_arena_at(link), sp_max(limit, budget->for_many_holes));
     }
 }
 
@@ -120,7 +138,8 @@ uint64_t sp_budget_lot_size(const sp_arena_t *arena)
 void sp_budget_earn(sp_arena_t *arena, uint64_t bytes)
 {
     sp_budget_t *budget = &arena->budget;
-    uint64_t missed = sp_budget_is_settled(arena) ? sp_min(bytes, budget->handed_back) : 0;
+    bool may_earn = sp_budget_is_settled(arena) && !is_crowded(arena->pool);
+    uint64_t missed = may_earn ? sp_min(bytes, budget->handed_back) : 0;
     budget->handed_back -= missed;
     uint64_t limit = SP_LOAD(budget->limit);
     uint64_t most =

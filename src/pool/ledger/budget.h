@@ -7,6 +7,10 @@
  * pool has long stopped growing, the budget rises each time that the arena has to fetch what it
  * handed back. The next growth takes that away again.
  *
+ * Pages come in many small steps, and would never let a busy arena earn anything. So under a demand
+ * that has long been steady, new pages leave the budgets alone, unless the arenas keep so much that
+ * the pool is crowded.
+ *
  * A stream can go quiet, or be destroyed unseen, and its arena's memory then waits for the whole
  * context. So an arena has a budget of 0 until it is admitted. The first few threads are admitted
  * at once. Any other arena must first record enough fences to show that its stream is busy, and
@@ -57,8 +61,8 @@ SP_INLINE bool sp_budget_is_exceeded(const sp_budget_t *budget, uint64_t cached,
 
 /* ---- With the pool's lock held. ---- */
 
-/* Reads the options again, and takes every budget back to its start. For after the pool grew. */
-void sp_budget_restart_all(sp_pool_t *pool);
+/* For a new pool, and after each growth. Reads the options again, and lowers the budgets. */
+void sp_budget_count_growth(sp_pool_t *pool, bool by_pages);
 
 /* Forgets all that the arena has earned and needed, and its admission. */
 void sp_budget_reset(sp_arena_t *arena);

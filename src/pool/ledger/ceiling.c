@@ -9,6 +9,9 @@ enum {
     RISE_SHARE = 1024,
     /* However long the demand took to rise, it is steady after this many refills. */
     LONGEST_PATIENCE = 4096,
+    /* It has long been steady after this many allocations with no rise by the second share. */
+    STEADY_ALLOCATIONS = 32768,
+    LEAP_SHARE = 16,
     /* The device has room while this share of it is free, others' memory left aside. */
     ROOM_SHARE = 4
 };
@@ -22,8 +25,17 @@ void sp_ceiling_note_demand(sp_pool_t *pool, uint64_t span)
         sp_min(sp_totals_live(pool), pages->bytes - sp_pages_free_bytes(pages)) + span;
     if (demand > ceiling->peak + ceiling->peak / RISE_SHARE)
         ceiling->rose_at = pool->totals.refills;
+    if (demand > ceiling->leapt_to + ceiling->leapt_to / LEAP_SHARE) {
+        ceiling->leapt_to = demand;
+        ceiling->leapt_at = pool->totals.allocations;
+    }
     ceiling->peak = sp_max(ceiling->peak, demand);
     ceiling->most_mapped = sp_max(ceiling->most_mapped, pages->bytes);
+}
+
+bool sp_ceiling_is_long_steady(const sp_pool_t *pool)
+{
+    return pool->totals.allocations > pool->ceiling.leapt_at + STEADY_ALLOCATIONS;
 }
 
 bool sp_ceiling_gives_way(const sp_pool_t *pool)
@@ -31,8 +43,9 @@ bool sp_ceiling_gives_way(const sp_pool_t *pool)
     const sp_ceiling_t *ceiling = &pool->ceiling;
     uint64_t patience = sp_min((ceiling->rose_at - ceiling->started_at) / 8 * 7, LONGEST_PATIENCE);
     uint64_t on_device = pool->allowance.on_device;
-    return pool->totals.refills > ceiling->rose_at + patience &&
-           sp_less(on_device, sp_totals_reserved(pool)) >= on_device / ROOM_SHARE;
+    bool steady =
+        pool->totals.refills > ceiling->rose_at + patience || sp_ceiling_is_long_steady(pool);
+    return steady && sp_less(on_device, sp_totals_reserved(pool)) >= on_device / ROOM_SHARE;
 }
 
 uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)

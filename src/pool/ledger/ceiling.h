@@ -18,10 +18,15 @@ typedef struct sp_ceiling {
     uint64_t peak;        /* of the live bytes on pages, with the block that was being sought */
     uint64_t most_mapped; /* there is nothing to gain below this */
     uint64_t started_at, rose_at;
+    /* When the demand last rose by much: the demand, and the pool's count of allocations. */
+    uint64_t leapt_to, leapt_at;
 } sp_ceiling_t;
 
 /* For before pages are mapped for a block of `span` bytes. */
 void sp_ceiling_note_demand(sp_pool_t *pool, uint64_t span);
+
+/* Whether very many allocations have passed since the demand last rose by much. */
+bool sp_ceiling_is_long_steady(const sp_pool_t *pool);
 
 bool sp_ceiling_gives_way(const sp_pool_t *pool);
 

@@ -10,7 +10,7 @@ void sp_cut_begin(const sp_refill_t *refill)
     refill->origin->refills++;
     refill->pool->totals.refills++;
     if (refill->arena) {
-        refill->arena->last_active = refill->pool->totals.refills;
+        sp_arena_note_activity(refill->arena);
         sp_budget_count_refill(refill->arena, refill->span);
     }
 }

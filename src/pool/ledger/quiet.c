@@ -1,13 +1,16 @@
 #include "pool/ledger/quiet.h"
 
+#include "base/clock.h"
 #include "pool/pool.h"
 
 #define LEAST_BOUND (64 * SP_MIB)
+#define LONGEST_PAUSE (50 * SP_MILLISECOND)
 
 enum {
     BOUND_SHARE = 8,
-    /* An arena is quiet after this many refills by others. */
+    /* An arena is quiet after this many refills by others, or after one for each of its fences. */
     QUIET_REFILLS = 4,
+    LONGEST_PATIENCE = 4096,
     /*
      * The wait for the context may be long, or endless if a kernel is waiting for this thread. A
      * program with a fixed handful of streams leaves only so much, and is spared that wait.
@@ -15,9 +18,14 @@ enum {
     TOLERATED_ARENAS = 4
 };
 
+/* A busy stream pauses too, as while its thread waits for a lock or for a processor. */
 static bool seems_quiet(const sp_arena_t *arena)
 {
-    return arena->pool->totals.refills > arena->last_active + QUIET_REFILLS;
+    uint64_t refills = arena->pool->totals.refills - arena->last_active;
+    if (refills <= QUIET_REFILLS)
+        return false;
+    return refills > sp_min(arena->budget.fences, LONGEST_PATIENCE) ||
+           sp_now() > arena->last_active_at + LONGEST_PAUSE;
 }
 
 /* Spares most idle arenas their lock, which is slow for any thread but the arena's own. */

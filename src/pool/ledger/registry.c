@@ -64,7 +64,7 @@ sp_pool_t *sp_pool_create(const sp_context_t *context, CUdevice device, uint64_t
     init_lists_and_locks(pool);
 
     sp_pool_lock(pool);
-    sp_budget_restart_all(pool);
+    sp_budget_count_growth(pool, false);
     sp_allowance_read_options(pool);
     pool->arenas.legacy = sp_arena_open(
         pool, (sp_stream_t){.kind = STREAMPOOL_ARENA_LEGACY, .handle = CU_STREAM_LEGACY});
