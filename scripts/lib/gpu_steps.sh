@@ -82,12 +82,12 @@ step_peers() {
 
 # ---- The steps of --quick ----
 
-# None of these tests measures the device's free memory, so they run side by side.
+# None of these tests fills the device or measures its free memory, so they run side by side.
 step_test_quick() {
     local parts=() part status=0
-    TEST_JOBS=3 c_tests '^tests/pool/(api|order|capture|graph|callback|green|host)$' &
+    TEST_JOBS=3 c_tests '^tests/pool/(api|order|capture|graph|callback|green|host|quiet)$' &
     parts+=($!)
-    TEST_JOBS=2 c_tests '^tests/(gpu/programs|peer/(order|soak))$' &
+    TEST_JOBS=2 c_tests '^tests/peer/(order|soak)$' &
     parts+=($!)
     python_tests tests/python/test_{allocators,captures}.py &
     parts+=($!)
@@ -101,8 +101,11 @@ step_test_quick() {
 
 step_test_quick_preload() { c_tests '^tests/(preload/(modes|giving)$|conformance/(memory|capture) )'; }
 
-# This test fills the device, so nothing can run beside it.
-step_test_quick_filling() { python_tests tests/python/gpu/test_frameworks.py -k four_fifths; }
+# These tests fill the device, so nothing can run beside them.
+step_test_quick_filling() {
+    (c_tests '^tests/(gpu/programs|pool/pages)$') &&
+        python_tests tests/python/gpu/test_frameworks.py -k four_fifths
+}
 
 step_churn_small() { build/compare-churn small; }
 
