@@ -129,7 +129,9 @@ def test_the_plugin_works_on_other_protocols_and_can_be_removed(protocol):
         made = submit(client, kit.filled, 11 * MIB, 6, True)
         assert submit(client, kit.bytes_in, made, worker=1).result() == {6}
         first, second = (each for each in Worker._instances if each.address in client.nthreads())
+        heartbeat = iter(first.metrics.items())
         client.sync(first.plugin_remove, "streampool")
+        assert "streampool" in dict(heartbeat)
         assert "streampool" not in first.metrics
         assert first.executor.submit.__self__ is first.executor
         assert not hasattr(second.loop.add_callback, "__self__")

@@ -55,8 +55,9 @@ class Plugin(WorkerPlugin):
         for framework in frameworks:
             allocators.install_on_import(framework)
 
-        worker.metrics[self.name] = _metrics
-        undo.callback(worker.metrics.pop, self.name)
+        # A heartbeat may be halfway through the dict, and a change to that one closes the worker.
+        worker.metrics = worker.metrics | {self.name: _metrics}
+        undo.callback(_remove_metric, worker, self.name)
         warned: set[str] = set()
         watch = PeriodicCallback(lambda: _warn(worker, frameworks, warned), _WATCH_MILLISECONDS)
         watch.start()
@@ -74,6 +75,10 @@ def _parse_frameworks(names: str | Collection[str]) -> list[str]:
         if name not in allocators.FRAMEWORKS:
             raise ValueError(f"frameworks: {name!r} is none of {', '.join(allocators.FRAMEWORKS)}")
     return list(listed)
+
+
+def _remove_metric(worker: Worker, name: str) -> None:
+    worker.metrics = {key: metric for key, metric in worker.metrics.items() if key != name}
 
 
 def _metrics(_: Worker) -> dict[str, int]:
