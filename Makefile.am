@@ -35,7 +35,7 @@ libcore_la_SOURCES = \
 	src/range/cache.c src/range/cache.h src/range/heap.c src/range/heap.h src/range/map.c \
 	src/range/map.h src/range/range.h src/range/row.c src/range/row.h src/range/stock.c \
 	src/range/stock.h src/range/tier.c src/range/tier.h \
-	src/driver/context.c src/driver/context.h src/driver/dlsym.h src/driver/driver.c \
+	src/driver/async.h src/driver/context.c src/driver/context.h src/driver/dlsym.h src/driver/driver.c \
 	src/driver/driver.h src/driver/graph.c src/driver/graph.h \
 	src/trace/file.c src/trace/file.h src/trace/format.h src/trace/operation.h \
 	src/trace/step.c src/trace/step.h src/trace/trace.c src/trace/trace.h src/trace/writer.c \
@@ -78,7 +78,7 @@ libcore_la_SOURCES = \
 	src/pool/growth/surplus.c src/pool/growth/surplus.h \
 	src/pool/api/bind.c src/pool/api/bind.h src/pool/api/capture.c src/pool/api/graph.c \
 	src/pool/api/graph.h src/pool/api/ptsz.h src/pool/api/recipient.c src/pool/api/stats.c \
-	src/pool/api/summary.c src/pool/api/trim.c src/pool/api/use.c \
+	src/pool/api/summary.c src/pool/api/tagged.c src/pool/api/trim.c src/pool/api/use.c \
 	src/ipc/export.c src/ipc/import.c src/ipc/ipc.h src/ipc/chunks.h src/ipc/fetch.c \
 	src/ipc/serve.c src/ipc/socket.c \
 	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
@@ -105,6 +105,8 @@ libstreampool_preload_la_SOURCES = \
 	src/preload/copies.c src/preload/copies.h src/preload/dlsym.c src/preload/hooks.c \
 	src/preload/hooks.h src/preload/identity.c src/preload/memory.c src/preload/memory.h \
 	src/preload/pinned.c src/preload/pressure.c src/preload/tally.c src/preload/tally.h \
+	src/preload/async.c src/preload/async.h src/preload/meter.c src/preload/meter.h \
+	src/preload/standins.c src/preload/standins.h \
 	src/preload/hooked.h src/preload/memops.c src/preload/memops.h \
 	src/preload/exit.c src/preload/exit.h src/preload/ucx.c src/preload/ucx.h
 libstreampool_preload_la_LIBADD = libstreampool.la
@@ -146,6 +148,7 @@ sim_libcuda_la_SOURCES = \
 	src/sim/call.c src/sim/capture.c src/sim/checker.c src/sim/context.c src/sim/event.c \
 	src/sim/internal.h src/sim/ipc.c src/sim/memory.c src/sim/pointer.c src/sim/queue.c \
 	src/sim/resolver.c src/sim/sim.h src/sim/stream.c src/sim/transfer.c \
+	src/sim/mempool.c \
 	src/sim/chunk.c src/sim/mapping.c src/sim/graph.c src/sim/green.c src/sim/unsupported.c src/sim/vclock.c
 sim_libnvidia_ml_la_SOURCES = src/sim/nvml.c
 sim_libnvidia_ml_la_LDFLAGS = $(library_flags) -version-info 1:0:0

@@ -111,8 +111,8 @@ def caches_in_use() -> dict[str, str]:
     if loaded("rmm") and any(
         type(each).__name__.startswith(RMM_CACHES) for each in rmm_resources()
     ):
-        caches["RMM"] = "leave out its pool, or use streampool.rmm.install()"
+        caches["RMM"] = "use its CudaAsyncMemoryResource, or streampool.rmm.install()"
     plugin = any(name.startswith("jax_plugins.xla_cuda") for name in list(sys.modules))
-    if plugin and os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") != "platform":
-        caches["JAX"] = "set XLA_PYTHON_CLIENT_ALLOCATOR=platform"
+    if plugin and os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") != "cuda_async":
+        caches["JAX"] = flag
     return caches

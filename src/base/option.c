@@ -39,6 +39,9 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
     [SP_OPTION_DEFERRED_SIZE] = {"deferred_size", PREFIX "DEFERRED_SIZE", "deferred-size",
                                  SP_TYPE_SIZE, "SIZE", "352MiB",
                                  "The most free memory that deferred frees may grow a pool by"},
+    [SP_OPTION_MALLOC_ASYNC] = {"malloc_async", PREFIX "MALLOC_ASYNC", "malloc-async",
+                                SP_TYPE_CHOICE, "pool|driver", "pool",
+                                "Who serves cudaMallocAsync under the preload"},
     [SP_OPTION_IDLE_TIME] = {"idle_time", PREFIX "IDLE_TIME", "idle-time", SP_TYPE_DURATION, "TIME",
                              "3s", "Give back memory that lay idle this long; or 'never'"},
     [SP_OPTION_PASSTHROUGH] = {"passthrough", PREFIX "PASSTHROUGH", "passthrough", SP_TYPE_SWITCH,
@@ -66,7 +69,7 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
     [SP_OPTION_PROFILE] = {"profile", PREFIX "PROFILE", "profile", SP_TYPE_SWITCH, "on|off", "off",
                            "Under the preload, add the program's copies to the trace"},
     [SP_OPTION_LOG] = {"log", PREFIX "LOG", "log", SP_TYPE_CHOICE, "off|warn|info|debug", "warn",
-                       "What to report: info adds failed calls, and debug adds slabs"},
+                       "What to report: info adds failed calls, and debug adds growth"},
     [SP_OPTION_DRIVER] = {"driver", PREFIX "DRIVER", "driver", SP_TYPE_FILE, "FILE", "libcuda.so.1",
                           "The CUDA driver library, opened at the first CUDA call"},
 };

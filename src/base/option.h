@@ -16,6 +16,7 @@ typedef enum sp_option_id {
     SP_OPTION_CAPTURES,
     SP_OPTION_FREE,
     SP_OPTION_DEFERRED_SIZE,
+    SP_OPTION_MALLOC_ASYNC,
     SP_OPTION_IDLE_TIME,
     SP_OPTION_PASSTHROUGH,
     SP_OPTION_RNDV_THRESH,
@@ -50,6 +51,12 @@ typedef enum sp_free_mode {
     SP_FREE_DEFERRED,
     SP_FREE_STREAM
 } sp_free_mode_t;
+
+/* In the order of the malloc_async option's choices. */
+typedef enum sp_malloc_async_mode {
+    SP_MALLOC_ASYNC_POOL,
+    SP_MALLOC_ASYNC_DRIVER
+} sp_malloc_async_mode_t;
 
 /* A threshold's number. */
 typedef enum sp_threshold_kind {

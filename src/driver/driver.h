@@ -83,7 +83,7 @@
 /* These are NULL if the driver lacks them. All but the first two came with CUDA 12.3 or 12.5. */
 #define SP_DRIVER_NEWER_FUNCTIONS(X)                                                               \
     X(async_pool, cuDeviceGetMemPool, CUmemoryPool *, CUdevice)                                    \
-    X(async_pool_attribute, cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void *)      \
+    X(default_async_pool, cuDeviceGetDefaultMemPool, CUmemoryPool *, CUdevice)                     \
     X(capture_info_with_edges, cuStreamGetCaptureInfo_v3, CUstream, CUstreamCaptureStatus *,       \
       cuuint64_t *, CUgraph *, const CUgraphNode **, const void **, size_t *)                      \
     X(node_parents_with_edges, cuGraphNodeGetDependencies_v2, CUgraphNode, CUgraphNode *, void *,  \

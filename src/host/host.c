@@ -117,7 +117,7 @@ streampool_status_t sp_host_describe(const void *ptr, sp_extent_t *extent)
     lock();
     streampool_status_t status = find(ptr, &block);
     if (!status)
-        *extent = (sp_extent_t){block->span.start, block->span.size, block->id};
+        *extent = (sp_extent_t){block->span.start, block->span.size, block->id, .tag = 0};
     return unlock(status);
 }
 

@@ -8,6 +8,7 @@
 #define SP_POOL_PRIVATE_H
 
 #include "range/range.h"
+#include "store/paged.h"
 #include "store/plain.h"
 
 #include <streampool/streampool.h>
@@ -163,6 +164,7 @@ typedef struct sp_extent {
     uint64_t start;
     uint64_t size; /* as requested */
     uint64_t id;
+    unsigned tag; /* or 0: see below */
 } sp_extent_t;
 
 /* A buffer id that neither we nor the driver have used. */
@@ -211,6 +213,54 @@ typedef struct sp_after {
 
 /* Frees the block at `ptr`, if any. After a failure the block is still live. */
 SP_PRIVATE_API streampool_status_t sp_free(void *ptr, sp_after_t after);
+
+/* ---- Tagged blocks ---- */
+
+/*
+ * The preload serves cudaMallocAsync with tagged blocks. The tag, from 1 to below this, names the
+ * driver's pool that the program asked. Such a block is like any other on a stream, but for two
+ * things in which it follows the driver's. Its allocation ties no streams together unless memory
+ * has run out. And on pages it outlives its context, as a survivor.
+ */
+enum {
+    SP_TAGS = 64
+};
+
+typedef struct sp_tagged_source {
+    sp_origin_t *origin; /* NULL if the stream or the thread's context is no good */
+    CUdevice device;
+    const char *why_plain; /* or NULL if there are pages */
+} sp_tagged_source_t;
+
+/* Where a stream that is not capturing would get its memory. Valid until the thread's next call. */
+SP_PRIVATE_API sp_tagged_source_t sp_tagged_source(CUstream stream);
+
+SP_PRIVATE_API streampool_status_t sp_tagged_allocate(void **ptr, size_t size, sp_origin_t *origin,
+                                                      CUstream stream, unsigned tag);
+
+typedef struct sp_tagged {
+    uint64_t size; /* as requested */
+    unsigned tag;
+    bool is_survivor;
+} sp_tagged_t;
+
+/* The tagged block that starts at `ptr`, or zeros. */
+SP_PRIVATE_API sp_tagged_t sp_tagged_find(const void *ptr);
+
+/* For a survivor that no queued work uses. */
+SP_PRIVATE_API streampool_status_t sp_tagged_free_survivor(void *ptr);
+
+/* For a pool that has just been retired: unmaps the chunks that no survivor lies on. */
+SP_PRIVATE_API void sp_tagged_tidy(sp_pool_t *pool);
+
+/* From now on, each pool of the device keeps this many bytes of pages even if they lie idle. */
+SP_PRIVATE_API void sp_tagged_keep(CUdevice device, uint64_t bytes);
+
+/*
+ * Gives back the device's idle pages, beyond `keep` bytes of pages in each pool, and waits for no
+ * work. The surplus is what lies beyond the allowance for idle memory (ledger/allowance.h).
+ */
+SP_PRIVATE_API void sp_tagged_release(CUdevice device, uint64_t keep, bool only_surplus);
 
 /* ---- Transfers, which no stream orders ---- */
 
@@ -279,6 +329,9 @@ SP_PRIVATE_API void sp_idle_start(void (*chore)(void));
 /* Calls `take` for each slab of the pool, and for each run of neighbouring chunks. */
 SP_PRIVATE_API void sp_pool_list_memory(sp_pool_t *pool, void (*take)(void *, sp_run_t),
                                         void *data);
+
+/* The allocations that all the pools have made or refused, retired pools included. */
+SP_PRIVATE_API uint64_t sp_pool_count_allocations(void);
 
 /* The reserved bytes of the statistics, with no look at any arena. */
 SP_PRIVATE_API uint64_t sp_pool_reserved_bytes(sp_pool_t *pool);

@@ -57,6 +57,8 @@ static unsigned long long id_of(CUcontext context)
 static void after_ending(sp_pool_t *pool, unsigned long long id, bool destroyed)
 {
     sp_pool_end_destroy(pool, destroyed);
+    if (destroyed && pool)
+        sp_tagged_tidy(pool);
     if (destroyed) {
         sp_captures_forget(id);
         sp_copies_forget(id);

@@ -29,6 +29,14 @@
     X(cuMemAllocAsync_ptsz, (CUdeviceptr *, size_t, CUstream), ()) \
     X(cuMemAllocFromPoolAsync, (CUdeviceptr *, size_t, CUmemoryPool, CUstream), ()) \
     X(cuMemAllocFromPoolAsync_ptsz, (CUdeviceptr *, size_t, CUmemoryPool, CUstream), ()) \
+    X(cuMemPoolCreate, (CUmemoryPool *, const CUmemPoolProps *), ()) \
+    X(cuMemPoolDestroy, (CUmemoryPool), ()) \
+    X(cuDeviceSetMemPool, (CUdevice, CUmemoryPool), ()) \
+    X(cuMemSetMemPool, (CUmemLocation *, CUmemAllocationType, CUmemoryPool), ()) \
+    X(cuMemPoolGetAttribute, (CUmemoryPool, CUmemPool_attribute, void *), ()) \
+    X(cuMemPoolSetAttribute, (CUmemoryPool, CUmemPool_attribute, void *), ()) \
+    X(cuMemPoolTrimTo, (CUmemoryPool, size_t), ()) \
+    X(cuMemRetainAllocationHandle, (void *, void *), ()) \
     X(cuMemCreate, (void *, size_t, const CUmemAllocationProp *, unsigned long long), ()) \
     X(cuMemGetInfo_v2, (size_t *, size_t *), ()) \
     X(cuMemAllocHost_v2, (void **, size_t), ()) \
@@ -95,7 +103,7 @@
     SP_WORDS(X, cuArray3DCreate_v2, 2) SP_WORDS(X, cuMipmappedArrayCreate, 3) \
     SP_WORDS(X, cuMemAddressReserve, 5) SP_WORDS(X, cuMemMap, 5) SP_WORDS(X, cuMemSetAccess, 4) \
     SP_WORDS_PTSZ(X, cuMemMapArrayAsync, 3) SP_WORDS(X, cuMemImportFromShareableHandle, 3) \
-    SP_WORDS(X, cuMemHostRegister_v2, 3) SP_WORDS(X, cuMemPoolCreate, 2) \
+    SP_WORDS(X, cuMemHostRegister_v2, 3) \
     SP_WORDS(X, cuMemPoolSetAccess, 3) SP_WORDS(X, cuMemPoolExportToShareableHandle, 4) \
     SP_WORDS(X, cuMemPoolImportFromShareableHandle, 4) SP_WORDS(X, cuMemPoolExportPointer, 2) \
     SP_WORDS(X, cuMemPoolImportPointer, 3) SP_WORDS(X, cuImportExternalMemory, 2) \
@@ -155,6 +163,11 @@
     SP_WORDS_PTSZ(X, cuStreamWaitValue32_v2, 4) SP_WORDS_PTSZ(X, cuStreamWaitValue64_v2, 4) \
     SP_WORDS_PTSZ(X, cuStreamBatchMemOp_v2, 4) SP_WORDS_PTSZ(X, cuWaitExternalSemaphoresAsync, 4)
 
+/* At these, the driver's pools give memory back. The argument of the last is unused. */
+#define SP_SYNCHRONISING_HOOKS(X) \
+    SP_WORDS_PTSZ(X, cuStreamSynchronize, 1) SP_WORDS(X, cuEventSynchronize, 1) \
+    SP_WORDS(X, cuCtxSynchronize_v2, 1) SP_WORDS(X, cuCtxSynchronize, 1)
+
 /* These are for the profile option. After the arguments come the stream and the copies: copies.c. */
 #define SP_ASYNC_COPY(X, name, parameters, arguments, copies) \
     X(name, (SP_UNWRAP parameters, CUstream stream), (SP_UNWRAP arguments, stream), stream, copies) \
@@ -189,6 +202,7 @@ typedef struct sp_copy_3d sp_copy_3d_t;
 
 #define SP_UNWRAP(...) __VA_ARGS__
 #define SP_HOOKS(X)                                                                                \
-    SP_HAND_WRITTEN_HOOKS(X) SP_RETRYING_HOOKS(X) SP_LAUNCH_HOOKS(X) SP_COPY_HOOKS(X)
+    SP_HAND_WRITTEN_HOOKS(X)                                                                       \
+    SP_RETRYING_HOOKS(X) SP_LAUNCH_HOOKS(X) SP_SYNCHRONISING_HOOKS(X) SP_COPY_HOOKS(X)
 
 #endif

@@ -8,6 +8,7 @@
 #include "pool/private.h"
 #include "preload/hooks.h"
 #include "preload/memops.h"
+#include "preload/standins.h"
 #include "preload/ucx.h"
 
 /* The driver is asked about this in place of our free memory, and so answers as for its own. */
@@ -42,6 +43,19 @@ static bool note_sync_memops(const view_t *view, bool value)
     return sp_memops_set(&view->block, value);
 }
 
+/* A tagged block belongs to one of the driver's pools and to no context, and cannot be shared. */
+static void correct_tagged(unsigned tag, CUpointer_attribute attribute, void *value)
+{
+    if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
+        *(CUmemoryPool *)value = sp_standin_of_tag(tag)->handle;
+    else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
+        *(CUcontext *)value = NULL;
+    else if (attribute == CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES)
+        *(uint64_t *)value = CU_MEM_HANDLE_TYPE_NONE;
+    else if (attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)
+        *(int *)value = 0;
+}
+
 static void correct(const view_t *view, CUpointer_attribute attribute, void *value)
 {
     if (!view->is_block || !value)
@@ -52,6 +66,8 @@ static void correct(const view_t *view, CUpointer_attribute attribute, void *val
         *(size_t *)value = view->block.size;
     else if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID)
         *(unsigned long long *)value = view->block.id;
+    else if (view->block.tag)
+        correct_tagged(view->block.tag, attribute, value);
     else if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         *(unsigned *)value = sp_memops_get(&view->block);
     else if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
@@ -97,6 +113,8 @@ HOOK(cuPointerSetAttribute)(const void *value, CUpointer_attribute attribute, CU
     view_t view = look_at(address, SP_CALLED_BY_UCX());
     if (!view.is_block || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return REAL(cuPointerSetAttribute)(value, attribute, view.address);
+    if (view.block.tag)
+        return CUDA_SUCCESS; /* pages, like the driver's pools, always have the flag */
     bool set = *(const unsigned *)value != 0;
     bool reaches_slab =
         set || (sp_memops_get(&view.block) && sp_block_spend_slab(sp_as_pointer(address), true));
@@ -106,6 +124,21 @@ HOOK(cuPointerSetAttribute)(const void *value, CUpointer_attribute attribute, CU
 }
 
 /* ---- Sharing ---- */
+
+static bool is_tagged(CUdeviceptr address)
+{
+    sp_extent_t block;
+    return !sp_block_describe(sp_as_pointer(address), &block) && block.tag;
+}
+
+/* A library that got a chunk's handle would take the chunk for the whole allocation. */
+HOOK(cuMemRetainAllocationHandle)(void *handle, void *address)
+{
+    SP_HOOK_BEGIN(REAL(cuMemRetainAllocationHandle), handle, address);
+    return !SP_CALLED_BY_UCX() && is_tagged((uintptr_t)address)
+               ? CUDA_ERROR_INVALID_VALUE
+               : REAL(cuMemRetainAllocationHandle)(handle, address);
+}
 
 /* Whoever has the descriptor can reach the memory for as long as they like. */
 HOOK(cuMemGetHandleForAddressRange)
@@ -142,7 +175,7 @@ HOOK(cuIpcGetMemHandle)(CUipcMemHandle *handle, CUdeviceptr address)
     streampool_status_t status = streampool_query(sp_as_pointer(address), &start, NULL);
     if (!handle || status == STREAMPOOL_ERROR_FOREIGN_POINTER)
         return REAL(cuIpcGetMemHandle)(handle, address);
-    if (status)
+    if (status || is_tagged(address))
         return REAL(cuIpcGetMemHandle)(handle, NOWHERE);
     if (sp_block_spend_slab(start, true))
         return REAL(cuIpcGetMemHandle)(handle, address);

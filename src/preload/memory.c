@@ -5,6 +5,7 @@
 #include "base/option.h"
 #include "host/host.h"
 #include "pool/private.h"
+#include "preload/async.h"
 #include "preload/exit.h"
 #include "preload/memops.h"
 #include "preload/tally.h"
@@ -25,19 +26,30 @@ HOOK(cuGreenCtxCreate)(void *green, void *resources, CUdevice device, unsigned f
                                         : result;
 }
 
-/*
- * The driver refuses a bad call in its own words, and the runtime reads those to set up a context.
- * It also knows best which allocations a capture forbids.
- */
-bool sp_memory_may_pool(const void *output, size_t size)
+/* The driver knows best which allocations a capture forbids. */
+const char *sp_memory_obstacle(void)
 {
-    unsigned long long context_id = 0;
-    if (!output || !size || sp_real.driver->context_id(NULL, &context_id) ||
-        sp_gate_sees_a_capture() || SP_LOAD(has_green_contexts) || sp_exit_has_begun())
-        return false;
+    if (sp_gate_sees_a_capture())
+        return "a graph was being captured";
+    if (SP_LOAD(has_green_contexts))
+        return "the program uses green contexts";
+    return sp_exit_has_begun() ? "the process was exiting" : NULL;
+}
+
+void sp_memory_note_use(void)
+{
     sp_exit_watch();
     sp_tally_interception();
     sp_idle_start(sp_host_release_idle);
+}
+
+/* The driver refuses a bad call in its own words, which the runtime reads to set up a context. */
+bool sp_memory_may_pool(const void *output, size_t size)
+{
+    unsigned long long context_id = 0;
+    if (!output || !size || sp_real.driver->context_id(NULL, &context_id) || sp_memory_obstacle())
+        return false;
+    sp_memory_note_use();
     return true;
 }
 
@@ -101,6 +113,9 @@ HOOK(cuMemFree_v2)(CUdeviceptr address)
 {
     SP_HOOK_BEGIN(REAL(cuMemFree_v2), address);
     void *ptr = sp_as_pointer(address);
+    sp_tagged_t tagged = sp_tagged_find(ptr);
+    if (tagged.tag)
+        return sp_async_free(ptr, tagged, NULL);
     sp_memops_forget(address);
     streampool_status_t status =
         free_in_mode(ptr, (sp_free_mode_t)sp_option_number(SP_OPTION_FREE));
@@ -114,6 +129,9 @@ static CUresult free_async(CUresult (*real)(CUdeviceptr, CUstream), CUdeviceptr 
                            CUstream stream)
 {
     void *ptr = sp_as_pointer(address);
+    sp_tagged_t tagged = sp_tagged_find(ptr);
+    if (SP_LIKELY(tagged.tag))
+        return sp_async_free(ptr, tagged, sp_or_legacy(stream));
     sp_memops_forget(address);
     streampool_status_t status =
         sp_free(ptr, (sp_after_t){.stream = sp_or_legacy(stream), .context = SP_CONTEXT_DEFER});

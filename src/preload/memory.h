@@ -4,7 +4,13 @@
 
 #include "preload/hooks.h"
 
-/* Whether the pool may serve an allocation now. If so, notes that it is in use. */
+/* Why the pool may serve no allocation just now, or NULL. */
+const char *sp_memory_obstacle(void);
+
+/* For each allocation that the pool takes on. */
+void sp_memory_note_use(void);
+
+/* Whether the pool may serve this call, in the current context. If so, notes the use. */
 bool sp_memory_may_pool(const void *output, size_t size);
 
 #endif

@@ -12,10 +12,13 @@
 #define SP_TALLY_SUMMARISED 's'
 
 #define SP_TALLY_NOTHING                                                                           \
-    "nothing was intercepted: no cudaMalloc or cuMemAlloc call reached the pool"
+    "nothing was intercepted: no cudaMalloc or cudaMallocAsync call reached the pool"
 
 /* An allocation, and a free, that the pool takes on. */
 void sp_tally_interception(void);
 void sp_tally_free(void);
+
+/* A cudaMallocAsync that is left to the driver. The reason is a literal. */
+void sp_tally_declined(const char *reason);
 
 #endif

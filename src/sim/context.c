@@ -341,7 +341,7 @@ CUresult cuCtxSynchronize(void)
     SIM_TRY(context_current(&context));
     SIM_TRY(context->fault);
     SIM_TRY(capture_check(context));
-    return queue_wait_context(context);
+    return mempool_after_wait(queue_wait_context(context));
 }
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)

@@ -110,7 +110,7 @@ CUresult cuEventSynchronize(CUevent event)
     SIM_TRY(event->context->fault);
     SIM_TRY(refuse_captured(event));
     SIM_TRY(capture_check(NULL));
-    return queue_wait(&event->clock);
+    return mempool_after_wait(queue_wait(&event->clock));
 }
 
 /* Under its first name, which later headers hide. */

@@ -12,6 +12,7 @@
 CUresult cuCtxDestroy(CUcontext context);
 CUresult cuMemAlloc(unsigned *address, unsigned size);
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags);
+CUresult cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t size, CUstream stream);
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream);
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 CUresult cuCtxSetFlags(unsigned flags);
@@ -20,6 +21,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device);
 
 #include "base/compiler.h"
 #include "base/list.h"
+#include "driver/async.h"
 #include "sim/sim.h"
 
 #include <pthread.h>
@@ -233,7 +235,8 @@ typedef enum memory_kind {
     MEMORY_DEVICE,
     MEMORY_PINNED,
     MEMORY_IMPORTED,
-    MEMORY_MAPPED /* a chunk at one address */
+    MEMORY_POOLED, /* from a stream-ordered pool */
+    MEMORY_MAPPED  /* a chunk at one address */
 } memory_kind_t;
 
 /* Where an exported allocation's bytes are. This is what an IPC handle holds. */
@@ -255,7 +258,9 @@ typedef struct allocation {
     sp_list_t in_page;
     uint64_t page_offset;
     origin_t origin;
-    context_t *context;               /* NULL for a mapping */
+    context_t *context; /* NULL for a mapping, and for pooled memory */
+    CUdevice device;
+    CUmemoryPool pool;
     history_t history;                /* but a mapping's is its chunk's */
     chunk_t *chunk;                   /* of a mapping */
     bool reachable_from[SIM_DEVICES]; /* of a mapping */
@@ -267,6 +272,11 @@ allocation_t *memory_find(uint64_t address);
 allocation_t *memory_find_any(uint64_t start, uint64_t size);
 allocation_t *memory_find_import(const origin_t *origin);
 void memory_drop_context(const context_t *context);
+
+/* Makes pooled memory, which takes no room itself; takes it out of sight; and ends it. */
+CUresult memory_add_pooled(CUdeviceptr *address, uint64_t size, CUmemoryPool pool, CUdevice device);
+void memory_hide(allocation_t *allocation);
+void memory_discard(allocation_t *allocation);
 
 /* Count whole pages against a device's capacity. */
 bool memory_take_room(CUdevice device, uint64_t size);
@@ -283,6 +293,13 @@ void memory_remove_mapping(allocation_t *mapping);
 
 /* Puts a new memory file behind the bytes at `start`, if that is not 0. Returns the file, or -1. */
 int ipc_move_to_file(uint64_t start, uint64_t size);
+
+/* ---- mempool.c ---- */
+
+CUresult mempool_free(allocation_t *allocation, CUstream handle);
+
+/* After a synchronise that gave `result`, which it returns: lowers each pool to its threshold. */
+CUresult mempool_after_wait(CUresult result);
 
 /* ---- checker.c ---- */
 

@@ -155,6 +155,7 @@ CUresult memory_add_mapping(uint64_t start, chunk_t *chunk)
                                   .size = chunk->size,
                                   .id = ++last_id,
                                   .kind = MEMORY_MAPPED,
+                                  .device = chunk->device,
                                   .chunk = chunk};
     if (!mapping || !tsearch(mapping, &by_address, compare)) {
         free(mapping);
@@ -169,10 +170,14 @@ void memory_remove_mapping(allocation_t *mapping)
     free(mapping);
 }
 
-static void release(allocation_t *allocation)
+void memory_hide(allocation_t *allocation)
 {
     tdelete(allocation, &by_address, compare);
     sp_list_remove(&allocation->link);
+}
+
+void memory_discard(allocation_t *allocation)
+{
     if (allocation->kind == MEMORY_DEVICE)
         give_room_back(allocation);
     if (allocation->kind == MEMORY_DEVICE && allocation->origin.pid)
@@ -181,6 +186,34 @@ static void release(allocation_t *allocation)
         munmap(sp_as_pointer(allocation->start), sp_align_up(allocation->size, SIM_PAGE));
     free(allocation->history.accesses);
     free(allocation);
+}
+
+static void release(allocation_t *allocation)
+{
+    memory_hide(allocation);
+    memory_discard(allocation);
+}
+
+static CUresult give_addresses(allocation_t *allocation)
+{
+    allocation->start = memory_map_addresses(sp_align_up(allocation->size, SIM_PAGE), SIM_PAGE);
+    sp_list_append(&allocations, &allocation->link);
+    if (allocation->start && tsearch(allocation, &by_address, compare))
+        return CUDA_SUCCESS;
+    release(allocation);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult memory_add_pooled(CUdeviceptr *address, uint64_t size, CUmemoryPool pool, CUdevice device)
+{
+    allocation_t *allocation = malloc(sizeof *allocation);
+    if (!allocation)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *allocation = (allocation_t){
+        .size = size, .id = ++last_id, .kind = MEMORY_POOLED, .device = device, .pool = pool};
+    SIM_TRY(give_addresses(allocation));
+    *address = allocation->start;
+    return CUDA_SUCCESS;
 }
 
 CUresult memory_allocate(uint64_t size, memory_kind_t kind, allocation_t **out)
@@ -192,17 +225,13 @@ CUresult memory_allocate(uint64_t size, memory_kind_t kind, allocation_t **out)
     allocation_t *allocation = size <= SP_GIB * SP_KIB ? malloc(sizeof *allocation) : NULL;
     if (!allocation)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *allocation = (allocation_t){.size = size, .id = ++last_id, .kind = kind, .context = context};
+    *allocation = (allocation_t){
+        .size = size, .id = ++last_id, .kind = kind, .context = context, .device = context->device};
     if (kind == MEMORY_DEVICE && !take_room(allocation)) {
         free(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    allocation->start = memory_map_addresses(sp_align_up(size, SIM_PAGE), SIM_PAGE);
-    sp_list_append(&allocations, &allocation->link);
-    if (!allocation->start || !tsearch(allocation, &by_address, compare)) {
-        release(allocation);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    SIM_TRY(give_addresses(allocation));
     *out = allocation;
     return CUDA_SUCCESS;
 }
@@ -262,17 +291,24 @@ PATCHABLE CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned
     return allocate(address, size);
 }
 
+static CUresult free_any(CUdeviceptr address, CUstream stream)
+{
+    allocation_t *allocation = memory_find(address);
+    return allocation && allocation->pool && allocation->start == address
+               ? mempool_free(allocation, stream)
+               : memory_free(address, MEMORY_DEVICE);
+}
+
 PATCHABLE CUresult cuMemFree_v2(CUdeviceptr address)
 {
     SIM_ENTER();
-    return memory_free(address, MEMORY_DEVICE);
+    return free_any(address, CU_STREAM_LEGACY);
 }
 
 PATCHABLE CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 {
     SIM_ENTER();
-    (void)stream;
-    return memory_free(address, MEMORY_DEVICE);
+    return free_any(address, stream);
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
@@ -304,13 +340,6 @@ PATCHABLE CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_
     SIM_ENTER();
     (void)element;
     return allocate(address, (*pitch = sp_align_up(width, 512)) * height);
-}
-
-PATCHABLE CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
-{
-    SIM_ENTER();
-    (void)stream;
-    return allocate(address, size);
 }
 
 CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags)

@@ -13,7 +13,7 @@ static CUresult describe(const allocation_t *allocation, CUpointer_attribute att
             allocation->kind == MEMORY_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        *(int *)value = allocation->chunk ? allocation->chunk->device : allocation->context->device;
+        *(int *)value = allocation->device;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         *(CUdeviceptr *)value = address;
@@ -42,7 +42,7 @@ static CUresult describe(const allocation_t *allocation, CUpointer_attribute att
                                  : CU_MEM_HANDLE_TYPE_NONE;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        *(uint64_t *)value = 0;
+        *(CUmemoryPool *)value = allocation->pool;
         return CUDA_SUCCESS;
     default:
         return CUDA_ERROR_INVALID_VALUE;

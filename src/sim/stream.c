@@ -187,5 +187,5 @@ CUresult cuStreamSynchronize(CUstream handle)
     SIM_TRY(stream->context->fault);
     SIM_TRY(capture_refuse(stream));
     SIM_TRY(queue_mark(stream));
-    return queue_wait(&stream->clock);
+    return mempool_after_wait(queue_wait(&stream->clock));
 }

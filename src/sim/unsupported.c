@@ -9,7 +9,6 @@
         return CUDA_ERROR_NOT_SUPPORTED;                                                           \
     }
 
-UNSUPPORTED(cuMemPoolDestroy)
 UNSUPPORTED(cuMemPoolExportPointer)
 UNSUPPORTED(cuMemPoolExportToShareableHandle)
 UNSUPPORTED(cuMemPoolImportFromShareableHandle)

@@ -5,10 +5,6 @@
 #include "base/size.h"
 #include "trace/step.h"
 
-enum {
-    MOST_DEVICES = 64
-};
-
 static streampool_status_t status_of(CUresult result, const char *call)
 {
     return result == CUDA_ERROR_OUT_OF_MEMORY ? STREAMPOOL_ERROR_OUT_OF_MEMORY
@@ -50,7 +46,7 @@ static const char *find_lack(const sp_paging_t *paging)
     if (sp_cuda.granularity(&unit, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM) || !unit ||
         SP_PAGE % unit)
         return "the device cannot map 2 MiB at a time";
-    return paging->device < MOST_DEVICES ? NULL : "there are more than 64 devices";
+    return paging->device < SP_MOST_DEVICES ? NULL : "there are more than 64 devices";
 }
 
 /* A linked pool never sees a program enable peer access, so every device that can gets access. */
@@ -58,8 +54,8 @@ static CUresult find_devices_in_reach(sp_paging_t *paging)
 {
     int count = 0;
     CUresult result = sp_cuda.device_count(&count);
-    paging->reached_by_all = count <= MOST_DEVICES;
-    for (CUdevice other = 0; !result && other < count && other < MOST_DEVICES; other++) {
+    paging->reached_by_all = count <= SP_MOST_DEVICES;
+    for (CUdevice other = 0; !result && other < count && other < SP_MOST_DEVICES; other++) {
         int can = other == paging->device;
         if (!can)
             result = sp_cuda.can_access_peer(&can, other, paging->device);
@@ -111,7 +107,7 @@ static streampool_status_t map_chunk(CUmemGenericAllocationHandle chunk, uint64_
 
 static streampool_status_t give_access(uint64_t start, uint64_t size, uint64_t devices)
 {
-    CUmemAccessDesc grants[MOST_DEVICES];
+    CUmemAccessDesc grants[SP_MOST_DEVICES];
     size_t count = 0;
     for (; devices; devices &= devices - 1)
         grants[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, (int)sp_low_bit(devices)},
@@ -175,7 +171,7 @@ streampool_status_t sp_paged_import(int file, uint64_t start, uint64_t size, CUd
                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     streampool_status_t status = result ? status_of(result, "cuMemImportFromShareableHandle")
                                         : map_chunk(chunk, start, size);
-    if (!status && (status = give_access(start, size, UINT64_C(1) << device % MOST_DEVICES)))
+    if (!status && (status = give_access(start, size, UINT64_C(1) << device % SP_MOST_DEVICES)))
         sp_cuda.unmap(start, size);
     return status;
 }

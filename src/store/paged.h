@@ -10,6 +10,10 @@
 
 #include "store/plain.h"
 
+enum {
+    SP_MOST_DEVICES = 64 /* any later device has no pages */
+};
+
 /* How one device's chunks are made. */
 typedef struct sp_paging {
     CUdevice device;

@@ -54,11 +54,37 @@ TEST(pools_an_unmodified_program)
 
 TEST(says_once_that_nothing_was_intercepted)
 {
-    assert_string_equal(
-        shell(0, "streampool run --stats -- sh -c '/bin/true; /bin/true'"),
-        "streampool: nothing was intercepted: no cudaMalloc or cuMemAlloc call reached the pool\n");
+    assert_string_equal(shell(0, "streampool run --stats -- sh -c '/bin/true; /bin/true'"),
+                        "streampool: nothing was intercepted: no cudaMalloc or cudaMallocAsync "
+                        "call reached the pool\n");
     assert_contains(shell(0, "streampool run -- env STREAMPOOL_STATS=1 /bin/true"),
                     "nothing was intercepted");
+}
+
+#define ASYNC_PROGRAM                                                                              \
+    " --idle-time never -- python3 -c 'import ctypes as c;"                                        \
+    "d = c.CDLL(\"libcuda.so.1\"); p = c.c_void_p(); d.cuInit(0);"                                 \
+    "d.cuDevicePrimaryCtxRetain(c.byref(p), 0); d.cuCtxSetCurrent(p); "                            \
+    "d.cuMemAlloc_v2(c.byref(p), 1);"                                                              \
+    "[d.cuMemAllocAsync(c.byref(p), 1, None) + d.cuMemFreeAsync(p, None) for _ in range(7)]'"
+
+TEST(says_who_served_the_async_calls_and_blames_no_cache)
+{
+    const char *output = shell(0, "streampool run --stats" ASYNC_PROGRAM);
+    assert_contains(output, "allocations   8,");
+    assert_true(!strstr(output, "cache of its own") && !strstr(output, "left to the driver"));
+    output = shell(0, "streampool run --stats --malloc-async driver" ASYNC_PROGRAM);
+    assert_contains(output, "7 cudaMallocAsync calls were left to the driver, the last since the "
+                            "malloc_async option says so");
+    assert_null(strstr(output, "cache of its own"));
+}
+
+TEST(linked_allocations_are_not_nothing)
+{
+    const char *output = shell(0, "streampool run --stats -- streampool bench --threads 1 --live 9 "
+                                  "--milliseconds 1");
+    assert_contains(output, "served from the pool");
+    assert_true(!strstr(output, "nothing") && !strstr(output, "no summary"));
 }
 
 /* With no idle thread: ThreadSanitizer cannot start one in a program that was not built for it. */
@@ -115,6 +141,8 @@ int main(void)
         cmocka_unit_test(dies_of_the_commands_signal),
         cmocka_unit_test(pools_an_unmodified_program),
         cmocka_unit_test(says_once_that_nothing_was_intercepted),
+        cmocka_unit_test(says_who_served_the_async_calls_and_blames_no_cache),
+        cmocka_unit_test(linked_allocations_are_not_nothing),
         cmocka_unit_test(says_when_a_process_gave_no_summary),
         cmocka_unit_test(options_reach_the_program),
         cmocka_unit_test(a_program_with_no_cuda_is_left_alone_on_a_machine_with_none),

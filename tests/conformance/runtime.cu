@@ -122,6 +122,45 @@ void other_allocators_get_freed_memory()
     EXPECT_OK(cuModuleUnload(module));
 }
 
+// Warp, for one, looks for the allocation's node in the graph.
+void a_capture_gets_allocation_nodes()
+{
+    cudaStream_t stream = nullptr;
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    cudaGraphNode_t first = nullptr;
+    cudaGraphNodeType type = cudaGraphNodeTypeEmpty;
+    size_t count = 1;
+    int *block = nullptr;
+    EXPECT_OK(cudaStreamCreate(&stream));
+    EXPECT_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    EXPECT_OK(cudaMallocAsync(&block, sizeof *block, stream));
+    store<<<1, 1, 0, stream>>>(block, 7);
+    EXPECT_OK(cudaStreamEndCapture(stream, &graph));
+    EXPECT_OK(cudaGraphGetRootNodes(graph, &first, &count));
+    EXPECT(cudaGraphNodeGetType(first, &type) == cudaSuccess && type == cudaGraphNodeTypeMemAlloc);
+    EXPECT_OK(cudaGraphInstantiate(&executable, graph));
+    EXPECT_OK(cudaGraphLaunch(executable, stream));
+    EXPECT(load(block) == 7);
+    EXPECT_OK(cudaFreeAsync(block, stream));
+    EXPECT_OK(cudaStreamSynchronize(stream));
+}
+
+void async_blocks_survive_a_reset()
+{
+    int *block = nullptr;
+    int *later = nullptr;
+    EXPECT_OK(cudaMallocAsync(&block, sizeof *block, nullptr));
+    store<<<1, 1>>>(block, 5);
+    EXPECT_OK(cudaDeviceSynchronize());
+    EXPECT_OK(cudaDeviceReset());
+    EXPECT_OK(cudaMallocAsync(&later, sizeof *later, nullptr));
+    store<<<1, 1>>>(later, 6);
+    EXPECT(load(block) == 5 && load(later) == 6);
+    EXPECT_OK(cudaFreeAsync(block, nullptr));
+    EXPECT_OK(cudaFreeAsync(later, nullptr));
+}
+
 void reset()
 {
     for (int round = 0; round < 2; round++) {
@@ -154,6 +193,8 @@ int main()
     errors_and_attributes();
     mapped_host_memory();
     other_allocators_get_freed_memory();
+    a_capture_gets_allocation_nodes();
+    async_blocks_survive_a_reset();
     reset();
     sticky_error();
     return failures;

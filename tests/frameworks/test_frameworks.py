@@ -70,7 +70,8 @@ def need_tool(name):
         ("cuda", "with_cufft.py", {}),
         ("numba", "with_numba.py", {}),
         ("jax", "with_jax.py", {}),
-        ("jax", "with_jax.py", {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}),
+        ("torch", "with_torch.py plain", {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}),
+        ("torch", "with_torch.py graph", {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}),
     ],
 )
 def test_python_program(module, program, variables):
@@ -79,6 +80,17 @@ def test_python_program(module, program, variables):
     script, *arguments = program.split()
     command = [sys.executable, HERE / script, *arguments]
     assert_same_and_pooled(start(command, **variables), start(POOLED + command, **variables))
+
+
+def test_the_pool_serves_jaxs_arrays_with_its_cache_off():
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("no jax")
+    command = [sys.executable, HERE / "with_jax.py"]
+    bare, pooled = start(command), start([*POOLED[:-1], "--no-framework-caches", "--", *command])
+    (expected, _), (output, errors) = finish(bare), finish(pooled)
+    assert output == expected
+    assert pooled_allocations(errors) > 50, errors  # new weights at each step
+    assert re.search(r"backing +pages", errors), errors
 
 
 @pytest.mark.parametrize("transport", ["--mca pml ob1 --mca btl self,smcuda", "--mca pml ucx"])

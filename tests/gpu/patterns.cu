@@ -142,7 +142,7 @@ class Worker
 
 int main()
 {
-    check(streampool_set_option("max_size", "512MiB"));
+    check(streampool_set_option("max_size", "352MiB"));
     for (unsigned generation = 0; generation < generations; generation++) {
         std::vector<std::thread> team(threads);
         unsigned seed = generation * threads;

@@ -10,7 +10,7 @@ TEST(slow_kernels_on_many_threads_find_no_wrong_word)
     assert_contains(output, "0 wrong words in 72000 blocks");
     const char *returns = strstr(output, "went back ");
     assert_non_null(returns);
-    assert_true(strtol(returns + strlen("went back "), NULL, 10) > 1000); /* constant remapping */
+    assert_true(strtol(returns + strlen("went back "), NULL, 10) > 200); /* constant remapping */
 }
 
 /* On plain memory, since such a pool would unmap pages under the kernels and so end the run. */

@@ -64,7 +64,8 @@ static sp_arena_t *open_arena(void)
 static sp_range_t *issue(void)
 {
     uint64_t address = 0;
-    assert_ok(sp_reserve_issue(pool, (sp_shape_t){BLOCK, SP_GRAIN, false}, false, &address));
+    assert_ok(
+        sp_reserve_issue(pool, (sp_shape_t){BLOCK, SP_GRAIN, .plain = false}, false, &address));
     return sp_map_find(address);
 }
 
@@ -260,7 +261,7 @@ TEST(the_rest_of_a_whole_slab_serves_no_block_and_counts_beyond_the_last_page)
 
 TEST(a_lane_reuses_its_own_blocks_and_loose_ones_only_after_a_join)
 {
-    sp_shape_t shape = {BLOCK, SP_GRAIN, false};
+    sp_shape_t shape = {BLOCK, SP_GRAIN, .plain = false};
     sp_capture_t *capture = sp_capture_open(pool);
     sp_lane_t *lane = sp_capture_add_lane(capture, CU_STREAM_PER_THREAD);
     sp_range_t *block = issue();

@@ -27,22 +27,24 @@ static const cli_flag_t flags[] = {
                             "Put CuPy, Numba and cuda-python on per-thread default streams"},
     [NO_FRAMEWORK_CACHES] =
         {"no-framework-caches", NULL, NULL,
-         "Turn off CuPy's and PyTorch's own caches, so that they share the pool"},
+         "Turn off the caches of CuPy, PyTorch and JAX, so that they share the pool"},
 };
 
 #define PER_THREAD_VARIABLE SP_RUN_PREFIX "PER_THREAD_STREAMS"
 
-/* What each flag sets to 1. Our own variables are for python/startup/sitecustomize.py. */
+/* What each flag sets. Our own variables are for python/startup/sitecustomize.py. */
 static const struct {
     size_t flag;
-    const char *variable;
+    const char *variable, *value;
 } switches[] = {
-    {PER_THREAD_STREAMS, "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM"},
-    {PER_THREAD_STREAMS, "NUMBA_CUDA_PER_THREAD_DEFAULT_STREAM"},
-    {PER_THREAD_STREAMS, "CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM"},
-    {PER_THREAD_STREAMS, PER_THREAD_VARIABLE},
-    {NO_FRAMEWORK_CACHES, "PYTORCH_NO_CUDA_MEMORY_CACHING"},
-    {NO_FRAMEWORK_CACHES, SP_RUN_NO_CACHES_VARIABLE},
+    {PER_THREAD_STREAMS, "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "1"},
+    {PER_THREAD_STREAMS, "NUMBA_CUDA_PER_THREAD_DEFAULT_STREAM", "1"},
+    {PER_THREAD_STREAMS, "CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "1"},
+    {PER_THREAD_STREAMS, PER_THREAD_VARIABLE, "1"},
+    {NO_FRAMEWORK_CACHES, "PYTORCH_NO_CUDA_MEMORY_CACHING", "1"},
+    {NO_FRAMEWORK_CACHES, "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"},
+    {NO_FRAMEWORK_CACHES, "XLA_PYTHON_CLIENT_PREALLOCATE", "false"},
+    {NO_FRAMEWORK_CACHES, SP_RUN_NO_CACHES_VARIABLE, "1"},
 };
 
 /* Adds a path to a list whose reader splits it at any of `separators`. */
@@ -76,7 +78,8 @@ static bool prepare_loader(bool simulate)
 static bool prepare_python(const cli_arguments_t *arguments)
 {
     for (size_t i = 0; i < SP_COUNT(switches); i++)
-        if (arguments->values[switches[i].flag] && setenv(switches[i].variable, "1", 1) != 0)
+        if (arguments->values[switches[i].flag] &&
+            setenv(switches[i].variable, switches[i].value, 1) != 0)
             return CLI_FAIL(false, "cannot set %s", switches[i].variable);
     if (!arguments->values[PER_THREAD_STREAMS] && !arguments->values[NO_FRAMEWORK_CACHES] &&
         !sp_option_is_on(SP_OPTION_STATS))

@@ -84,7 +84,7 @@ static SP_NOINLINE streampool_status_t on_stream(void **ptr, size_t size, uint64
     if (!sp_size_is_valid(ptr, size))
         return sp_size_refuse(ptr, size);
     sp_shape_t shape =
-        alignment == PLAIN ? sp_shape_plain(size) : (sp_shape_t){size, alignment, false};
+        alignment == PLAIN ? sp_shape_plain(size) : (sp_shape_t){size, alignment, .plain = false};
     int64_t start = begin_trace();
     streampool_status_t status =
         stream ? by_stream(ptr, shape, stream) : for_any_stream(ptr, shape);
@@ -99,11 +99,11 @@ SP_INLINE streampool_status_t on_default_stream(void **ptr, size_t size, bool pl
 {
     sp_arena_t *home = sp_this_thread.home;
     if (SP_LIKELY(home && sp_size_is_valid(ptr, size) && !sp_gate_has_captures() &&
-                  !sp_trace_may_be_on() && sp_context_is_current(home->origin.context_id) &&
+                  !sp_trace_may_be_on() && sp_thread_is_in_context(home->origin.context_id) &&
                   (!sp_gate_is_closed() || sp_blocking_streams_run()) &&
                   sp_arena_try_as_owner(home))) {
-        uint64_t address =
-            sp_arena_take(home, plain ? sp_shape_plain(size) : (sp_shape_t){size, SP_GRAIN, false});
+        uint64_t address = sp_arena_take(
+            home, plain ? sp_shape_plain(size) : (sp_shape_t){size, SP_GRAIN, .plain = false});
         sp_arena_unlock_as_owner(home);
         if (SP_LIKELY(address)) {
             *ptr = sp_as_pointer(address);
@@ -154,7 +154,7 @@ streampool_status_t streampool_malloc_bound(void **ptr, size_t size, streampool_
     sp_arena_t *arena = sp_bound_arena(binding);
     if (!sp_size_is_valid(ptr, size))
         return sp_size_refuse(ptr, size);
-    sp_shape_t shape = {size, SP_GRAIN, false};
+    sp_shape_t shape = {size, SP_GRAIN, .plain = false};
     CUstream stream = arena->stream.handle;
     int64_t start = begin_trace();
     bool capturing = false;
@@ -163,6 +163,27 @@ streampool_status_t streampool_malloc_bound(void **ptr, size_t size, streampool_
         status = capturing ? sp_graph_allocate(stream, shape, ptr)
                            : from_stream(ptr, shape, &arena->origin);
     return end_trace(start, status, ptr, size, stream);
+}
+
+streampool_status_t sp_tagged_allocate(void **ptr, size_t size, sp_origin_t *origin,
+                                       CUstream stream, unsigned tag)
+{
+    if (!sp_size_is_valid(ptr, size))
+        return sp_size_refuse(ptr, size);
+    sp_arena_t *home = sp_this_thread.home;
+    sp_shape_t shape = {size, SP_GRAIN, .independent = true};
+    int64_t start = begin_trace();
+    uint64_t address = 0;
+    if (home && origin == &home->origin && sp_arena_try_as_owner(home)) {
+        address = sp_arena_take(home, shape);
+        sp_arena_unlock_as_owner(home);
+        *ptr = sp_as_pointer(address);
+    }
+    streampool_status_t status = address ? STREAMPOOL_SUCCESS : from_origin(ptr, shape, origin);
+    sp_range_t *block = status ? NULL : sp_map_find((uintptr_t)*ptr);
+    if (block)
+        SP_STORE(block->label, sp_label_with_tag(SP_LOAD(block->label), tag));
+    return end_trace(start, sp_thread_end_call(status), ptr, size, stream);
 }
 
 streampool_status_t streampool_malloc_sync(void **ptr, size_t size)

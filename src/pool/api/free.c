@@ -112,7 +112,7 @@ SP_INLINE streampool_status_t after_stream(sp_claim_t claim, sp_after_t after, c
     streampool_status_t status =
         here ? STREAMPOOL_SUCCESS : sp_thread_find_origin(after.stream, &here);
     if (status)
-        return status;
+        return sp_in_host_callback() ? sp_defer_block(claim) : status;
     if (SP_UNLIKELY(here->pool != claim.origin->pool))
         return from_outside(claim, here);
     return SP_LIKELY(here->arena) ? into_arena(claim, here->arena) : sp_defer_block(claim);
@@ -212,10 +212,12 @@ SP_INLINE bool is_home(const sp_origin_t *origin)
 
 SP_INLINE streampool_status_t release(sp_claim_t claim, sp_after_t after)
 {
-    /* A binding knows its stream's context, so only a refusal will reveal a host callback. */
+    /* An explicit stream has its own context, so only a refusal will reveal a host callback. */
+    bool needs_no_context =
+        after.binding || (sp_stream_is_explicit(after.stream) && !after.origin && !after.context);
     caller_t caller = IN_BLOCKS_CONTEXT;
     streampool_status_t status =
-        after.binding ? STREAMPOOL_SUCCESS : locate_caller(claim.origin, &caller);
+        needs_no_context ? STREAMPOOL_SUCCESS : locate_caller(claim.origin, &caller);
     if (status)
         return status;
 
@@ -334,7 +336,7 @@ static SP_NOINLINE streampool_status_t on_stream(void *ptr, CUstream stream)
 SP_INLINE streampool_status_t on_default_stream(void *ptr, bool ask_context)
 {
     sp_arena_t *home = sp_this_thread.home;
-    if (home && ask_context && !sp_context_is_current(home->origin.context_id))
+    if (home && ask_context && !sp_thread_is_in_context(home->origin.context_id))
         home = NULL;
     sp_range_t *block = sp_map_find((uintptr_t)ptr);
     if (SP_LIKELY(block && home && !sp_this_thread.was_capturing && !sp_gate_has_captures() &&
@@ -355,7 +357,7 @@ streampool_status_t streampool_free_async(void *ptr, CUstream stream)
 {
     if (stream == CU_STREAM_PER_THREAD)
         return on_default_stream(ptr, true);
-    return on_stream(ptr, sp_or_legacy(stream));
+    return claim_and_release(ptr, (sp_after_t){.stream = sp_or_legacy(stream)});
 }
 
 streampool_status_t streampool_free_async_ptsz(void *ptr, CUstream stream)

@@ -44,7 +44,7 @@ streampool_status_t sp_recipient_allocate(sp_origin_t *recipient, size_t size, b
         return sp_size_refuse(ptr, size);
     sp_pool_t *pool = recipient->pool;
     sp_arena_t *arena = recipient->arena;
-    sp_shape_t shape = {size, SP_GRAIN, false};
+    sp_shape_t shape = {size, SP_GRAIN, .plain = false};
     uint64_t address = 0;
     int64_t start = sp_trace_start();
     streampool_status_t status = may_wait ? sp_refill(&pool->any_stream, shape, &address)

@@ -88,6 +88,17 @@ void sp_pool_list_memory(sp_pool_t *pool, void (*take)(void *, sp_run_t), void *
     sp_pool_unlock(pool);
 }
 
+uint64_t sp_pool_count_allocations(void)
+{
+    uint64_t count = 0;
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next) {
+        sp_pool_lock(pool);
+        count += sp_stats_collect(pool).allocations + pool->totals.failed_allocations;
+        sp_pool_unlock(pool);
+    }
+    return count;
+}
+
 uint64_t sp_pool_reserved_bytes(sp_pool_t *pool)
 {
     sp_pool_lock(pool);

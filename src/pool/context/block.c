@@ -5,7 +5,7 @@
 #include "pool/pool.h"
 
 /* Our buffer ids start far above the driver's. */
-#define FIRST_ID (UINT64_C(1) << 43)
+#define FIRST_ID (UINT64_C(1) << 37)
 
 /* The slab or the chunk that has the address, or zeros. A chunk has no buffer id. */
 static sp_plain_t find_memory(sp_pool_t *pool, uint64_t address)
@@ -25,7 +25,8 @@ static bool find_slab(uint64_t address, sp_slab_name_t *name)
     for (sp_pool_t *pool = sp_map_cell(address) ? sp_pool_newest() : NULL; pool;
          pool = pool->next) {
         sp_plain_t memory = find_memory(pool, address);
-        if (memory.size && sp_pool_may_be_alive(pool)) {
+        /* A pool whose context is gone keeps only the chunks that survivors lie on. */
+        if (memory.size && (sp_pool_may_be_alive(pool) || find_memory(pool, address).size)) {
             *name = (sp_slab_name_t){pool, memory, .is_chunk = !memory.buffer_id};
             return true;
         }
@@ -58,7 +59,8 @@ static bool is_live_around(const sp_range_t *block, uint64_t address)
         return false;
     uint64_t start = SP_ACQUIRE(block->start);
     return address - start < SP_ACQUIRE(block->size) && sp_map_find(start) == block &&
-           address - start < sp_block_requested_size(block) && sp_pool_may_be_alive(origin->pool);
+           address - start < sp_block_requested_size(block) &&
+           (sp_label_tag(SP_LOAD(block->label)) || sp_pool_may_be_alive(origin->pool));
 }
 
 streampool_status_t sp_block_around(const void *ptr, sp_range_t **block)
@@ -138,6 +140,6 @@ streampool_status_t sp_block_describe(const void *ptr, sp_extent_t *extent)
     if (!sp_label_is_valid(label))
         return lost_the_race(ptr);
     *extent = (sp_extent_t){sp_range_start(block), sp_range_size(block) - sp_label_slack(label),
-                            sp_label_id(label)};
+                            sp_label_id(label), sp_label_tag(label)};
     return STREAMPOOL_SUCCESS;
 }

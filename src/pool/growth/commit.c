@@ -36,8 +36,8 @@ void sp_commit_choose_backing_unlocking(sp_pool_t *pool)
     if (why_plain && why_plain != before)
         sp_log(SP_LOG_INFO, "device %d uses plain memory, since %s", pool->device, why_plain);
     sp_pool_lock(pool);
-    commits->probed = true;
     pool->reserve.why_plain = why_plain;
+    commits->probed = true;
 }
 
 /* A pool that has pages knows that they work, so then the failure is only this call's. */

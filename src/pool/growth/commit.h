@@ -9,7 +9,7 @@
 
 /* Guarded by the turn to grow. */
 typedef struct sp_commits {
-    bool probed; /* set under the pool's lock too */
+    atomic_bool probed; /* and the backing has been chosen; needs no lock to read */
     sp_paging_t paging;
 } sp_commits_t;
 

@@ -60,7 +60,8 @@ static bool make_plan(sp_pool_t *pool, sp_shrink_t *plan)
     streampool_stats_t stats = sp_stats_collect(pool);
     bool quiet = stats.allocations + stats.frees == pool->idle.calls_seen;
     uint64_t never_used = sp_reserve_restart_low_mark(pool);
-    *plan = (sp_shrink_t){.keep = quiet ? 0 : stats.reserved_bytes - never_used};
+    *plan = (sp_shrink_t){.keep = quiet ? 0 : stats.reserved_bytes - never_used,
+                          .keep_pages = sp_surplus_kept_pages(pool)};
     pool->idle.calls_seen = stats.allocations + stats.frees;
     return quiet;
 }
@@ -101,7 +102,9 @@ static void look_at(sp_pool_t *pool)
     sp_pool_lock(pool);
     bool quiet = make_plan(pool, &plan);
     sp_pool_unlock(pool);
-    sp_reclaim_idle(pool, (sp_shrink_t){.keep = plan.keep, .slabs_stay = true}, false);
+    sp_reclaim_idle(
+        pool, (sp_shrink_t){.keep = plan.keep, .keep_pages = plan.keep_pages, .slabs_stay = true},
+        false);
     if (SP_LOAD(sp_gate.preloaded) && !sp_gate_is_closed())
         with_the_preloads_help(pool, plan, quiet);
 }

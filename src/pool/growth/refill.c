@@ -17,6 +17,8 @@
  *  11. freed blocks that are still being sent, after waiting a while for them;
  *  12. new memory, after returning what is idle in the device's other pools.
  *
+ * An independent request passes over 4 and 5, and over 3 unless a fence will do.
+ *
  * A source is called with no lock held. A source that finds memory cuts the block before dropping
  * the pool's lock, so that no other thread can take the find.
  */
@@ -108,10 +110,11 @@ static streampool_status_t from_quiet_streams(sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
     sp_pool_lock(pool);
-    if (!sp_quiet_is_excessive(pool))
+    bool can_fence = sp_gate_allows_fences() && sp_wait_can_be_a_fence(pool);
+    if ((refill->shape.independent && !can_fence) || !sp_quiet_is_excessive(pool))
         return unlock(refill, NO_ROOM);
     sp_quiet_defer(pool, false);
-    if (sp_gate_allows_fences() && sp_wait_can_be_a_fence(pool)) {
+    if (can_fence) {
         sp_pool_unlock(pool);
         sp_fence_deferred(pool);
         return from_completed_batches(refill);
@@ -153,6 +156,8 @@ static streampool_status_t from_several_streams(sp_refill_t *refill)
 static streampool_status_t from_other_streams_if_much_is_pending(sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
+    if (refill->shape.independent)
+        return NO_ROOM;
     sp_pool_lock(pool);
     bool much = pool->totals.pending > sp_max(MUCH_PENDING, sp_totals_reserved(pool) / 4);
     bool many = pool->batches.count > MANY_BATCHES;
@@ -169,7 +174,7 @@ static streampool_status_t from_deferred_frees(sp_refill_t *refill)
     sp_pool_lock(pool);
     bool excessive = sp_deferred_is_excessive(pool);
     sp_pool_unlock(pool);
-    if (!excessive || is_hopeless(refill))
+    if (!excessive || refill->shape.independent || is_hopeless(refill))
         return NO_ROOM;
     sp_pool_lock(pool);
     uint64_t last_serial = pool->batches.serial;

@@ -44,7 +44,8 @@ streampool_status_t sp_shrink_pages_unlocking(sp_pool_t *pool, uint64_t wanted, 
 
 static streampool_status_t return_pages_unlocking(sp_pool_t *pool, sp_shrink_t plan)
 {
-    uint64_t most = sp_less(sp_totals_staying(pool), plan.keep);
+    uint64_t most = sp_min(sp_less(sp_totals_staying(pool), plan.keep),
+                           sp_less(pool->pages.bytes - pool->pages.leaving_bytes, plan.keep_pages));
     sp_range_t *chunks = sp_pages_set_aside(pool, most, most, (sp_run_t){0});
     if (chunks && !plan.last_resort)
         sp_ceiling_restart(pool);

@@ -6,8 +6,9 @@
 
 /* Which idle memory goes back. Zeroed memory means all that ordinarily may. */
 typedef struct sp_shrink {
-    uint64_t keep;      /* at least this many bytes stay reserved */
-    uint64_t keep_idle; /* up to this many bytes stay idle, in the slabs that were used last */
+    uint64_t keep;       /* at least this many bytes stay reserved */
+    uint64_t keep_pages; /* and at least this many on pages */
+    uint64_t keep_idle;  /* up to this many bytes stay idle, in the slabs that were used last */
     bool pages_stay;
     bool slabs_stay;  /* so nothing waits for the device, and the pool need not be entered */
     bool last_resort; /* the initial slab goes too, and those that the program's UCX exported */

@@ -75,6 +75,19 @@ void sp_surplus_return(sp_pool_t *pool)
 
 /* ---- Pages ---- */
 
+/* The release thresholds of the driver's pools that the preload stands in for, by device. */
+static _Atomic uint64_t thresholds[SP_MOST_DEVICES];
+
+void sp_tagged_keep(CUdevice device, uint64_t bytes)
+{
+    SP_STORE(thresholds[device], bytes);
+}
+
+uint64_t sp_surplus_kept_pages(const sp_pool_t *pool)
+{
+    return SP_LOAD(thresholds[pool->device % SP_MOST_DEVICES]);
+}
+
 static bool pages_were_missed(const sp_pool_t *pool)
 {
     const sp_surplus_t *surplus = &pool->surplus;
@@ -88,7 +101,7 @@ static bool has_surplus_pages(const sp_pool_t *pool)
     uint64_t spare =
         sp_min(pool->pages.bytes, sp_pages_free_bytes(&pool->pages) + sp_pending_sweepable(pool));
     return spare > sp_allowance_room(pool) && !pool->allowance.limited &&
-           !pool->surplus.keeps_pages;
+           !pool->surplus.keeps_pages && !sp_surplus_kept_pages(pool);
 }
 
 static void return_pages_unlocking(sp_arena_t *arena)

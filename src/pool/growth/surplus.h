@@ -22,6 +22,9 @@ typedef struct sp_surplus {
     bool keeps_pages;
 } sp_surplus_t;
 
+/* The bytes of pages that the program has asked the pool to keep: see sp_tagged_keep(). */
+uint64_t sp_surplus_kept_pages(const sp_pool_t *pool);
+
 /* Hands back the arena's excess after a free on its stream, which the caller can name. */
 void sp_surplus_hand_back(sp_arena_t *arena);
 

@@ -113,11 +113,20 @@ static void vacate_free_ranges(sp_pages_t *pages, sp_tier_t tier)
     }
 }
 
+static bool has_survivors(const sp_pages_t *pages)
+{
+    for (const sp_space_t *space = pages->spaces; space; space = space->next)
+        for (const sp_range_t *range = space->first; range; range = sp_range_right(range))
+            if (SP_LOAD(range->origin) && sp_label_tag(SP_LOAD(range->label)))
+                return true;
+    return false;
+}
+
 sp_space_t *sp_space_take_unneeded(sp_pool_t *pool)
 {
     SP_ASSERT_LOCKED(pool);
     sp_pages_t *pages = &pool->pages;
-    bool retired = SP_LOAD(pool->retired);
+    bool retired = SP_LOAD(pool->retired) && !has_survivors(pages);
     for (sp_space_t **link = &pages->spaces, *space; !pages->movers && (space = *link);
          link = &space->next) {
         sp_heap_t *vacant = &pages->vacant[space->tier];

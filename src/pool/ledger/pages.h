@@ -82,8 +82,9 @@ uint64_t sp_pages_unpinned_bytes(const sp_pages_t *pages);
 bool sp_space_add(sp_pool_t *pool, sp_run_t addresses, sp_tier_t tier);
 
 /*
- * Unlists a space that has no chunk or, in a retired pool, any space. The caller unmaps the chunks,
- * and then gives up the addresses and the struct. NULL if there is no such space.
+ * Unlists a space that has no chunk or, in a retired pool with no survivor, any space. The caller
+ * unmaps the chunks, and then gives up the addresses and the struct. NULL if there is no such
+ * space.
  */
 sp_space_t *sp_space_take_unneeded(sp_pool_t *pool);
 

@@ -92,12 +92,13 @@ sp_pool_t *sp_pool_publish(sp_pool_t *pool)
 
 /* ---- Retiring ---- */
 
-static void end_blocks(sp_pool_t *pool, sp_run_t run)
+static void end_blocks(sp_pool_t *pool, sp_run_t run, bool on_pages)
 {
     uint64_t end = sp_run_end(run);
     for (sp_range_t *block; end > run.start && (block = sp_map_find_below(end - 1, run.start));) {
         end = sp_range_start(block);
-        if (atomic_exchange(&block->origin, NULL)) {
+        bool survives = on_pages && sp_label_tag(SP_LOAD(block->label));
+        if (!survives && atomic_exchange(&block->origin, NULL)) {
             sp_trace_row(SP_ACTION_FREE, end, sp_block_requested_size(block), NULL);
             sp_use_drop_all(block);
             sp_reserve_put(pool, block);
@@ -107,7 +108,7 @@ static void end_blocks(sp_pool_t *pool, sp_run_t run)
 
 static void forget_slab(sp_pool_t *pool, sp_slab_t *slab)
 {
-    end_blocks(pool, (sp_run_t){slab->memory.start, slab->memory.size});
+    end_blocks(pool, (sp_run_t){slab->memory.start, slab->memory.size}, false);
     sp_trace_row(SP_ACTION_RETURN_SLAB, slab->memory.start, slab->memory.size, NULL);
     sp_slab_forget(pool, slab);
 }
@@ -116,7 +117,7 @@ static void end_blocks_on_pages(sp_pool_t *pool)
 {
     for (const sp_space_t *space = pool->pages.spaces; space; space = space->next)
         SP_SPACE_EACH_RUN (run, space)
-            end_blocks(pool, run);
+            end_blocks(pool, run, true);
 }
 
 void sp_registry_retire(sp_pool_t *pool)

@@ -15,7 +15,8 @@
 
 typedef struct sp_reserve {
     uint64_t fewest_bytes; /* since sp_reserve_restart_low_mark() */
-    const char *why_plain; /* the backing's reason as of the last growth, or NULL for pages */
+    /* The backing's reason as of the last growth, or NULL for pages. Needs no lock to read. */
+    const char *_Atomic why_plain;
     sp_heap_t heap;
 } sp_reserve_t;
 

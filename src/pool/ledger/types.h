@@ -15,12 +15,13 @@ typedef struct sp_shape {
     uint64_t size;      /* above 0 and below SP_RANGE_LIMIT */
     uint64_t alignment; /* a power of two, at least SP_GRAIN */
     bool plain;         /* in place of cudaMalloc: see allowance.h */
+    bool independent;   /* waits for no other stream unless memory has run out */
 } sp_shape_t;
 
 /* A plain block is aligned as the driver's own would be. */
 SP_INLINE sp_shape_t sp_shape_plain(uint64_t size)
 {
-    return (sp_shape_t){size, size > SP_PLAIN_SMALL ? SP_PAGE : SP_GRAIN, true};
+    return (sp_shape_t){size, size > SP_PLAIN_SMALL ? SP_PAGE : SP_GRAIN, .plain = true};
 }
 
 /* The size of a free range that is sure to hold a block of this shape, wherever it starts. */

@@ -1,0 +1,27 @@
+/* What a program asks of one of the driver's stream-ordered pools. */
+#ifndef SP_DRIVER_ASYNC_H
+#define SP_DRIVER_ASYNC_H
+
+#include <cuda.h>
+#include <string.h>
+
+/* CUmemPoolProps, whose last fields older headers lack. */
+typedef struct sp_async_pool_properties {
+    CUmemAllocationType type;
+    CUmemAllocationHandleType handle_types;
+    CUmemLocation location;
+    void *windows_security;
+    size_t max_size;         /* or 0 */
+    unsigned char usage[56]; /* flags, such as for decompression, and room for later fields */
+} sp_async_pool_properties_t;
+
+_Static_assert(sizeof(sp_async_pool_properties_t) == sizeof(CUmemPoolProps), "the driver's layout");
+
+static inline sp_async_pool_properties_t sp_async_pool_properties(const CUmemPoolProps *given)
+{
+    sp_async_pool_properties_t properties;
+    memcpy(&properties, given, sizeof properties);
+    return properties;
+}
+
+#endif

@@ -1,0 +1,176 @@
+/* That the pool really serves cuMemAllocAsync. tests/conformance has what a program may rely on. */
+#include "driver/async.h"
+#include "support/device.h"
+
+#include <streampool/streampool.h>
+#include <unistd.h>
+
+#define STREAM CU_STREAM_PER_THREAD
+
+static streampool_stats_t stats(void)
+{
+    streampool_stats_t result = {0};
+    EXPECT_OK(streampool_get_stats(&result, sizeof result));
+    return result;
+}
+
+static CUmemoryPool standard(void)
+{
+    CUmemoryPool pool = NULL;
+    EXPECT_OK(cuDeviceGetDefaultMemPool(&pool, 0));
+    return pool;
+}
+
+static void set_threshold(cuuint64_t bytes)
+{
+    EXPECT_OK(cuMemPoolSetAttribute(standard(), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &bytes));
+}
+
+static int teardown(void **state)
+{
+    set_threshold(0);
+    for (size_t i = 0; streampool_option_name(i); i++)
+        EXPECT_OK(streampool_set_option(streampool_option_name(i), NULL));
+    return device_teardown(state);
+}
+
+/* Returns whether the block was ours. */
+static bool allocate_and_free(size_t size, CUmemoryPool pool, CUstream stream)
+{
+    CUdeviceptr address = 0;
+    EXPECT_OK(cuMemAllocFromPoolAsync(&address, size, pool, stream));
+    bool is_ours = !streampool_query(sp_as_pointer(address), NULL, NULL);
+    EXPECT_OK(cuMemFreeAsync(address, stream));
+    return is_ours;
+}
+
+TEST(every_kind_of_stream_is_served_from_pages_with_no_wait)
+{
+    const CUstream streams[] = {NULL, CU_STREAM_LEGACY, STREAM, create_stream()};
+    for (size_t i = 0; i < 1000; i++)
+        assert_true(allocate_and_free(KIB, standard(), streams[i % SP_COUNT(streams)]));
+    assert_true(stats().frees == 1000 && stats().context_syncs == 0);
+    assert_int_equal(stats().paged_bytes, stats().reserved_bytes);
+}
+
+TEST(max_size_holds)
+{
+    assert_ok(streampool_set_option("max_size", "64MiB"));
+    assert_int_equal(cuMemAllocAsync(&(CUdeviceptr){0}, 65 * MIB, STREAM),
+                     CUDA_ERROR_OUT_OF_MEMORY);
+    assert_true(allocate_and_free(64 * MIB, standard(), STREAM));
+}
+
+TEST(the_option_and_a_plain_backing_leave_the_calls_to_the_driver)
+{
+    assert_ok(streampool_set_option("malloc_async", "driver"));
+    assert_false(allocate_and_free(KIB, standard(), STREAM));
+    assert_ok(streampool_set_option("malloc_async", "pool") ||
+              streampool_set_option("backing", "plain"));
+    assert_false(allocate_and_free(KIB, standard(), STREAM));
+}
+
+TEST(special_pools_are_left_to_the_driver)
+{
+    sp_async_pool_properties_t exportable = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                             .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemoryPool pool = NULL;
+    assert_ok(cuMemPoolCreate(&pool, (const CUmemPoolProps *)&exportable));
+    assert_false(allocate_and_free(KIB, pool, STREAM));
+    assert_ok(cuMemPoolDestroy(pool));
+    for (int allowed = 0; allowed <= 1; allowed++) {
+        assert_ok(cuMemPoolSetAttribute(
+            standard(), CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &allowed));
+        assert_int_equal(allocate_and_free(KIB, standard(), STREAM), allowed);
+    }
+}
+
+TEST(a_stream_of_another_device_is_served_by_that_devices_pool)
+{
+    NEEDS_SIMULATOR();
+    CUdeviceptr address = 0;
+    int device = 0;
+    CUcontext other = create_context(1);
+    CUstream stream = create_stream();
+    assert_ok(cuCtxPopCurrent(NULL) || cuMemAllocAsync(&address, KIB, stream));
+    assert_ok(cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address));
+    assert_true(device == 1 && !streampool_query(sp_as_pointer(address), NULL, NULL));
+    assert_ok(cuMemFreeAsync(address, STREAM));
+    assert_false(allocate_and_free(KIB, standard(), stream));
+    assert_ok(cuCtxDestroy(other));
+}
+
+TEST(a_synchronise_gives_large_freed_memory_back_and_keeps_a_little)
+{
+    size_t total = device_free_bytes();
+    allocate_and_free(GIB, standard(), STREAM);
+    assert_ok(cuStreamSynchronize(STREAM));
+    assert_int_equal(stats().reserved_bytes, GIB);
+    allocate_and_free(total / 3, standard(), STREAM);
+    assert_ok(cuStreamSynchronize(STREAM));
+    assert_in_range(stats().reserved_bytes, 0, total / 7);
+}
+
+TEST(a_threshold_keeps_pages_until_a_trim_or_a_shortage)
+{
+    size_t most = device_free_bytes() / 3 * 2;
+    assert_ok(streampool_set_option("idle_time", "10ms"));
+    set_threshold(UINT64_MAX);
+    allocate_and_free(most, standard(), STREAM);
+    assert_ok(cuCtxSynchronize());
+    usleep(200000);
+    assert_true(stats().paged_bytes >= most);
+    assert_ok(cuMemFree(address_of(device_alloc(most))));
+    allocate_and_free(MIB, standard(), STREAM); /* which stays in the stream's arena */
+    assert_ok(cuCtxSynchronize() || cuMemPoolTrimTo(standard(), 0));
+    assert_int_equal(stats().paged_bytes, 0);
+}
+
+TEST(the_last_survivor_takes_its_contexts_pages_along)
+{
+    NEEDS_SIMULATOR();
+    CUdeviceptr address = 0;
+    size_t before = device_free_bytes();
+    CUcontext maker = create_context(0);
+    assert_ok(cuMemAllocAsync(&address, KIB, STREAM));
+    allocate_and_free(GIB, standard(), STREAM);
+    assert_ok(cuCtxDestroy(maker));
+    assert_int_equal(device_free_bytes(), before - 2 * MIB);
+    assert_ok(cuMemFree(address));
+    assert_int_equal(device_free_bytes(), before);
+    assert_int_equal(cuMemFree(address), CUDA_ERROR_INVALID_VALUE);
+}
+
+TEST(a_thread_that_allocated_before_a_reset_gets_good_memory_after_it)
+{
+    CUcontext primary = NULL;
+    for (unsigned char round = 1; round <= 2; round++) {
+        void *block = NULL;
+        assert_ok(cuDevicePrimaryCtxRetain(&primary, 0) || cuCtxPushCurrent(primary));
+        for (int i = 0; i < 1000; i++) /* enough to get onto the fast path */
+            assert_true(allocate_and_free(KIB, standard(), STREAM));
+        assert_ok(streampool_malloc(&block, KIB));
+        fill(block, KIB, round, STREAM);
+        assert_true(holds(block, KIB, round) && stats().allocations == 1001);
+        assert_ok(cuDevicePrimaryCtxReset(0) || cuCtxPopCurrent(NULL));
+    }
+}
+
+#define ASYNC_TEST(name) cmocka_unit_test_setup_teardown(name, device_setup, teardown)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ASYNC_TEST(every_kind_of_stream_is_served_from_pages_with_no_wait),
+        ASYNC_TEST(max_size_holds),
+        ASYNC_TEST(the_option_and_a_plain_backing_leave_the_calls_to_the_driver),
+        ASYNC_TEST(special_pools_are_left_to_the_driver),
+        ASYNC_TEST(a_stream_of_another_device_is_served_by_that_devices_pool),
+        ASYNC_TEST(a_synchronise_gives_large_freed_memory_back_and_keeps_a_little),
+        ASYNC_TEST(a_threshold_keeps_pages_until_a_trim_or_a_shortage),
+        ASYNC_TEST(the_last_survivor_takes_its_contexts_pages_along),
+        ASYNC_TEST(a_thread_that_allocated_before_a_reset_gets_good_memory_after_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
