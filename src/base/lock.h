@@ -24,7 +24,6 @@ typedef enum sp_rank {
     SP_RANK_ARENA,
     SP_RANK_DEPOT,
     SP_RANK_OOM_HANDLER,
-    SP_RANK_TRACE,
     SP_RANK_OPTIONS,
     SP_RANK_COUNT
 } sp_rank_t;

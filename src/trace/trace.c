@@ -3,9 +3,9 @@
 #include "base/background.h"
 #include "base/clock.h"
 #include "base/fork.h"
-#include "base/lock.h"
 #include "base/log.h"
 #include "base/meta.h"
+#include "base/spinlock.h"
 #include "trace/writer.h"
 
 #include <errno.h>
@@ -15,26 +15,39 @@
 #include <unistd.h>
 
 enum {
-    ROWS_PER_BUFFER = 16384,
+    RING_ROWS = 65536,
+    ROWS_AT_A_TIME = 1024, /* that the writer takes before it frees their places */
+    TOTALS_SHARES = 16,
     FLUSH_MILLISECONDS = 100
 };
 
+/* A place in the ring. Each has a cache line, since neighbours are written by different threads. */
+typedef struct place {
+    SP_CACHE_ALIGNED sp_entry_t row;
+    _Atomic uint64_t filled; /* the row's position in the log, plus 1; publishes the row */
+} place_t;
+
 atomic_bool sp_trace_wanted = true;
-static atomic_bool is_on; /* publishes the buffers */
+static atomic_bool is_on; /* publishes the ring */
 static atomic_bool exiting;
 
-static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER; /* guards `spare` and the writer */
-static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP; /* guards the next two */
-static sp_entry_t *rows;
-static size_t row_count;
-static sp_entry_t *spare;
+static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER; /* guards the writer */
 
 static struct {
-    _Atomic uint64_t count, nanoseconds, bytes;
-} totals[SP_OP_COUNT]; /* since the last flush */
+    place_t *places;
+    SP_CACHE_ALIGNED _Atomic uint64_t claimed; /* rows, by the threads that log */
+    SP_CACHE_ALIGNED _Atomic uint64_t taken;   /* rows, by the writer; releases their places */
+} ring;
+
+/* Since the last flush. Threads spread over the shares, so that they seldom meet. */
+static struct share {
+    SP_CACHE_ALIGNED struct {
+        _Atomic uint64_t count, nanoseconds, bytes;
+    } totals[SP_OP_COUNT];
+} shares[TOTALS_SHARES];
 
 static _Thread_local uint32_t thread_id;
-/* This thread may hold a lock here. A signal handler that calls exit() must not wait for that. */
+/* This thread may hold the lock or a place, for which an exit() in a signal handler cannot wait. */
 static _Thread_local volatile sig_atomic_t inside;
 
 /* ---- Flushing ---- */
@@ -63,20 +76,44 @@ static void with_writer(void (*action)(void))
     inside = false;
 }
 
+static uint64_t take(_Atomic uint64_t *count)
+{
+    return SP_LOAD(*count) ? atomic_exchange(count, 0) : 0;
+}
+
+static void take_totals(sp_total_t totals[SP_OP_COUNT])
+{
+    for (struct share *share = shares; share < shares + TOTALS_SHARES; share++) {
+        for (sp_operation_t operation = 0; operation < SP_OP_COUNT; operation++) {
+            totals[operation].count += take(&share->totals[operation].count);
+            totals[operation].nanoseconds += take(&share->totals[operation].nanoseconds);
+            totals[operation].bytes += take(&share->totals[operation].bytes);
+        }
+    }
+}
+
+/* Stops at a place that is claimed but not yet filled. Other threads may go on logging for ever. */
+static bool write_rows(void)
+{
+    uint64_t position = SP_LOAD(ring.taken);
+    bool written = true;
+    for (uint64_t end = SP_LOAD(ring.claimed); written && position < end;) {
+        const place_t *place = &ring.places[position % RING_ROWS];
+        if (SP_ACQUIRE(place->filled) != position + 1)
+            break;
+        written = sp_writer_add(&place->row);
+        if (++position % ROWS_AT_A_TIME == 0)
+            SP_RELEASE(ring.taken, position);
+    }
+    SP_RELEASE(ring.taken, position);
+    return written;
+}
+
 static void write_out(void)
 {
-    sp_lock(&lock, SP_RANK_TRACE);
-    sp_flush_t taken = {.rows = rows, .row_count = row_count, .last = exiting};
-    rows = spare;
-    row_count = 0;
-    sp_unlock(&lock, SP_RANK_TRACE);
-    spare = taken.rows;
-
-    for (sp_operation_t operation = 0; operation < SP_OP_COUNT; operation++)
-        taken.totals[operation] = (sp_total_t){atomic_exchange(&totals[operation].count, 0),
-                                               atomic_exchange(&totals[operation].nanoseconds, 0),
-                                               atomic_exchange(&totals[operation].bytes, 0)};
-    if (SP_LOAD(is_on) && !sp_writer_write(&taken))
+    sp_total_t totals[SP_OP_COUNT] = {0};
+    take_totals(totals);
+    if (SP_LOAD(is_on) && !(write_rows() && sp_writer_flush(totals, exiting)))
         stop();
 }
 
@@ -119,11 +156,10 @@ static bool turn_on(void)
 {
     if (!sp_writer_prepare())
         return false;
-    rows = sp_meta_alloc(ROWS_PER_BUFFER * sizeof *rows);
-    spare = sp_meta_alloc(ROWS_PER_BUFFER * sizeof *spare);
-    SP_RELEASE(is_on, rows && spare);
+    ring.places = sp_meta_alloc(RING_ROWS * sizeof *ring.places);
+    SP_RELEASE(is_on, ring.places != NULL);
     pthread_t thread;
-    if (rows && spare && sp_background_start(&thread, "streampool-log", flush_often, NULL))
+    if (ring.places && sp_background_start(&thread, "streampool-log", flush_often, NULL))
         return pthread_detach(thread) == 0;
     sp_log(SP_LOG_WARN, "trace: no memory or no thread for it, so there will be none");
     return false;
@@ -149,16 +185,32 @@ int64_t sp_trace_clock(void)
 
 /* ---- Recording ---- */
 
-static bool append(const sp_entry_t *row)
+static uint32_t this_thread(void)
 {
-    inside = true;
-    sp_lock(&lock, SP_RANK_TRACE);
-    bool has_room = row_count < ROWS_PER_BUFFER;
-    if (has_room)
-        rows[row_count++] = *row;
-    sp_unlock(&lock, SP_RANK_TRACE);
-    inside = false;
-    return has_room;
+    if (SP_UNLIKELY(!thread_id))
+        thread_id = (uint32_t)syscall(SYS_gettid);
+    return thread_id;
+}
+
+static bool has_room(uint64_t position)
+{
+    return position - SP_ACQUIRE(ring.taken) < RING_ROWS;
+}
+
+/* A thread that finds the ring full becomes the writer, unless another thread already is. */
+static bool await_room(uint64_t position)
+{
+    int state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    for (uint64_t step = 0; !has_room(position) && SP_LOAD(is_on); step++) {
+        if (pthread_mutex_trylock(&flush_lock) == 0) {
+            write_out();
+            pthread_mutex_unlock(&flush_lock);
+        }
+        sp_back_off(step);
+    }
+    pthread_setcancelstate(state, NULL);
+    return SP_LOAD(is_on);
 }
 
 void sp_trace_row(sp_action_t action, uint64_t address, uint64_t size, const void *stream)
@@ -166,19 +218,24 @@ void sp_trace_row(sp_action_t action, uint64_t address, uint64_t size, const voi
     int64_t time = sp_trace_clock();
     if (!time || inside)
         return;
-    if (!thread_id)
-        thread_id = (uint32_t)syscall(SYS_gettid);
-    while (!append(&(sp_entry_t){time, address, size, (uintptr_t)stream, thread_id, action}))
-        flush();
+    inside = true;
+    uint64_t position = SP_ADD(ring.claimed, 1);
+    if (SP_LIKELY(has_room(position)) || await_room(position)) {
+        place_t *place = &ring.places[position % RING_ROWS];
+        place->row = (sp_entry_t){time, address, size, (uintptr_t)stream, this_thread(), action};
+        SP_RELEASE(place->filled, position + 1);
+    }
+    inside = false;
     if (exiting)
         flush();
 }
 
 void sp_trace_add(sp_operation_t operation, uint64_t count, int64_t nanoseconds, uint64_t bytes)
 {
-    SP_ADD(totals[operation].count, count);
-    SP_ADD(totals[operation].nanoseconds, (uint64_t)nanoseconds);
-    SP_ADD(totals[operation].bytes, bytes);
+    struct share *share = &shares[this_thread() % TOTALS_SHARES];
+    SP_ADD(share->totals[operation].count, count);
+    SP_ADD(share->totals[operation].nanoseconds, (uint64_t)nanoseconds);
+    SP_ADD(share->totals[operation].bytes, bytes);
     if (exiting && SP_ACQUIRE(is_on))
         flush();
 }
@@ -197,11 +254,10 @@ void sp_trace_allocation(int64_t start, const void *block, uint64_t size, const 
 
 static void forget(void)
 {
-    flush_lock = lock = SP_FRESH_MUTEX;
+    flush_lock = SP_FRESH_MUTEX;
     is_on = false;
     sp_trace_wanted = true;
-    row_count = thread_id = 0;
-    for (sp_operation_t operation = 0; operation < SP_OP_COUNT; operation++)
-        totals[operation].count = totals[operation].nanoseconds = totals[operation].bytes = 0;
+    ring.claimed = ring.taken = thread_id = 0;
+    take_totals((sp_total_t[SP_OP_COUNT]){0});
 }
 SP_IN_FORKED_CHILD(forget)

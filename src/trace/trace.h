@@ -1,8 +1,8 @@
 /*
  * The allocation log, which the trace option asks for. The option is read at the first allocation.
  *
- * Rows go into a buffer under one lock, so they are in the order in which bytes changed hands, and
- * a thread writes them out ten times a second.
+ * Each row claims the next place in one ring, so the rows are in the order in which bytes changed
+ * hands, and a thread writes them out ten times a second.
  */
 #ifndef SP_TRACE_TRACE_H
 #define SP_TRACE_TRACE_H

@@ -33,6 +33,7 @@ typedef struct output {
 static struct {
     char path[PATH_MAX];
     bool open;
+    bool has_new_rows; /* since the last flush */
     output_t log, events;
     uint64_t rows;
     int64_t start, latest;
@@ -82,7 +83,7 @@ bool sp_writer_prepare(void)
         return false;
     clock_gettime(CLOCK_REALTIME, &wall);
     localtime_r(&wall.tv_sec, &local);
-    writer.open = false;
+    writer.open = writer.has_new_rows = false;
     writer.rows = writer.log.used = writer.events.used = 0;
     writer.start = writer.latest = sp_now();
     writer.midnight = writer.start - wall.tv_nsec -
@@ -116,49 +117,91 @@ static bool open_files(void)
     return true;
 }
 
+/* ---- Rows. printf() would take ten times as long as the allocation that a row is about. ---- */
+
+/* At least `width` digits, and then the separator. Returns the end. */
+SP_INLINE char *put_number(char *text, uint64_t number, unsigned base, size_t width, char separator)
+{
+    char digits[20];
+    size_t count = 0;
+    for (; number || count < width; number /= base)
+        digits[count++] = "0123456789abcdef"[number % base];
+    while (count)
+        *text++ = digits[--count];
+    *text = separator;
+    return text + 1;
+}
+
+/* As %#x has it, which gives a 0 no prefix. */
+SP_INLINE char *put_address(char *text, uint64_t address, char separator)
+{
+    return put_number(address ? mempcpy(text, "0x", 2) : text, address, 16, 1, separator);
+}
+
+static char *put_time(char *text, int64_t since_midnight)
+{
+    uint64_t second = (uint64_t)since_midnight / SP_SECOND % SECONDS_PER_DAY;
+    text = put_number(text, second / 3600, 10, 2, ':');
+    text = put_number(text, second / 60 % 60, 10, 2, ':');
+    text = put_number(text, second % 60, 10, 2, '.');
+    return put_number(text, (uint64_t)since_midnight % SP_SECOND / SP_MICROSECOND, 10, 6, ',');
+}
+
+/* The events come first, so that after a crash every block still has its slab. */
+static void drain_both(void)
+{
+    drain(&writer.events);
+    drain(&writer.log);
+}
+
 static void print_row(const sp_entry_t *row)
 {
-    if (row->action >= SP_ACTION_TAKE_SLAB) {
-        print(&writer.events, "%s,%" PRIu64 ",%#" PRIx64 ",%" PRIu64 "\n",
-              sp_action_name(row->action), writer.rows, row->address, row->size);
-        return;
-    }
+    output_t *log = &writer.log;
+    if (sizeof log->text - log->used < LONGEST_LINE)
+        drain_both();
     /* A thread can be overtaken between reading the clock and taking its place. */
     writer.latest = row->time > writer.latest ? row->time : writer.latest;
-    int64_t time = writer.latest - writer.midnight;
-    int second = (int)(time / SP_SECOND % SECONDS_PER_DAY);
-    print(&writer.log, "%" PRIu32 ",%02d:%02d:%02d.%06d,%s,%#" PRIx64 ",%" PRIu64 ",%#" PRIx64 "\n",
-          row->thread, second / 3600, second / 60 % 60, second % 60,
-          (int)(time % SP_SECOND / SP_MICROSECOND), sp_action_name(row->action), row->address,
-          row->size, row->stream);
+    char *text = put_number(log->text + log->used, row->thread, 10, 1, ',');
+    text = put_time(text, writer.latest - writer.midnight);
+    text = stpcpy(text, sp_action_name(row->action));
+    *text++ = ',';
+    text = put_address(text, row->address, ',');
+    text = put_number(text, row->size, 10, 1, ',');
+    log->used = (size_t)(put_address(text, row->stream, '\n') - log->text);
     writer.rows++;
 }
 
-static bool has_news(const sp_flush_t *flush)
+bool sp_writer_add(const sp_entry_t *row)
 {
-    for (sp_operation_t operation = 0; operation < SP_OP_COUNT; operation++)
-        if (memcmp(&flush->totals[operation], &(sp_total_t){0}, sizeof(sp_total_t)) != 0)
-            return true;
-    return flush->row_count || (flush->last && writer.open);
+    if (!writer.open && !open_files())
+        return false;
+    if (row->action >= SP_ACTION_TAKE_SLAB)
+        print(&writer.events, "%s,%" PRIu64 ",%#" PRIx64 ",%" PRIu64 "\n",
+              sp_action_name(row->action), writer.rows, row->address, row->size);
+    else
+        print_row(row);
+    writer.has_new_rows = true;
+    return true;
 }
 
-bool sp_writer_write(const sp_flush_t *flush)
+/* ---- Flushing ---- */
+
+bool sp_writer_flush(const sp_total_t totals[SP_OP_COUNT], bool last)
 {
-    if (!has_news(flush))
+    static const sp_total_t none[SP_OP_COUNT];
+    if (!writer.has_new_rows && !(last && writer.open) && memcmp(totals, none, sizeof none) == 0)
         return true;
     if (!writer.open && !open_files())
         return false;
-    for (size_t i = 0; i < flush->row_count; i++)
-        print_row(&flush->rows[i]);
+    writer.has_new_rows = false;
     for (sp_operation_t operation = 0; operation < SP_OP_COUNT; operation++) {
-        sp_total_t total = flush->totals[operation];
+        sp_total_t total = totals[operation];
         if (total.count || total.nanoseconds || total.bytes)
             print(&writer.events, "add,%s,%" PRIu64 ",%" PRIu64 ",%" PRIu64 "\n",
                   sp_operation_name(operation), total.count, total.nanoseconds, total.bytes);
     }
     print(&writer.events, "elapsed,%" PRId64 "\n", sp_now() - writer.start);
-    drain(&writer.events); /* first, so that after a crash every block still has its slab */
-    drain(&writer.log);
+    drain_both();
 
     int error = writer.log.error ? writer.log.error : writer.events.error;
     if (error)

@@ -11,17 +11,14 @@ typedef struct sp_entry {
     sp_action_t action;
 } sp_entry_t;
 
-typedef struct sp_flush {
-    sp_entry_t *rows;
-    size_t row_count;
-    sp_total_t totals[SP_OP_COUNT];
-    bool last;
-} sp_flush_t;
-
 /* Reads the options. Returns whether they ask for a trace. */
 bool sp_writer_prepare(void);
 
-/* The files are made when there is first something to write. On false, it has warned. */
-bool sp_writer_write(const sp_flush_t *flush);
+/*
+ * The files are made when there is first something to write. A row may stay in a buffer until the
+ * next flush. On false, these have warned.
+ */
+bool sp_writer_add(const sp_entry_t *row);
+bool sp_writer_flush(const sp_total_t totals[SP_OP_COUNT], bool last);
 
 #endif
