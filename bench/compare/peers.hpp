@@ -23,7 +23,7 @@ inline void check(cudaError_t error)
         throw std::runtime_error(cudaGetErrorString(error));
 }
 
-// cudaMallocAsync in the shape of an RMM resource, on a pool that is full and never shrinks.
+// cudaMallocAsync in the shape of an RMM resource, on a pool that never shrinks.
 class AsyncResource
 {
   public:
@@ -32,7 +32,8 @@ class AsyncResource
         uint64_t never = UINT64_MAX;
         check(cudaDeviceGetDefaultMemPool(&pool, 0));
         check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &never));
-        deallocate(cudaStreamPerThread, allocate(cudaStreamPerThread, bytes, 0), bytes, 0);
+        if (bytes != 0)
+            deallocate(cudaStreamPerThread, allocate(cudaStreamPerThread, bytes, 0), bytes, 0);
         check(cudaDeviceSynchronize());
     }
     AsyncResource(const AsyncResource &) = delete;
@@ -123,6 +124,14 @@ template <class Measure> PeerTimes measure_peers(Measure measure)
     times.arena = measure(Peer<rmm::mr::arena_memory_resource>(upstream, bytes));
     times.async = measure(Peer<AsyncResource>(bytes));
     return times;
+}
+
+// The same with the peers that can start empty, which RMM's arena cannot.
+template <class Measure> void measure_empty_peers(Measure measure)
+{
+    const rmm::mr::cuda_memory_resource upstream;
+    measure(Peer<rmm::mr::pool_memory_resource>(upstream, size_t{0}));
+    measure(Peer<AsyncResource>(size_t{0}));
 }
 
 // The main function of a comparison: `compare` gets the arguments, and prints a Markdown table.

@@ -4,7 +4,7 @@
 steps=(
     test-pool test-preload test-peers soak test-python test-dask test-frameworks
     churn scale replay footprint growth allocators decoding dask-workers dask-preload programs
-    training preload peers
+    training preload malloc-async peers
 )
 
 # Those of --quick, with the most telling first.
@@ -40,7 +40,10 @@ step_test_frameworks() {
     PATH=$prefix/bin:$deps/ucx/libucx/bin:$PATH python_tests tests/frameworks
 }
 
-step_churn() { build/compare-churn; }
+step_churn() {
+    build/compare-churn
+    "$streampool" run --malloc-async driver -- build/compare-churn small
+}
 
 step_scale() {
     build/release/bench/scale
@@ -74,6 +77,11 @@ step_programs() { python3 bench/programs.py --streampool "$streampool"; }
 step_training() { python3 bench/training.py --streampool "$streampool"; }
 step_preload() { bench/preload "$streampool" build/release/bench; }
 
+step_malloc_async() {
+    bench/malloc_async "$streampool" build/release/bench
+    python3 bench/jax_training.py --streampool "$streampool"
+}
+
 step_peers() {
     python3 bench/peers.py --streampool "$streampool"
     "$streampool" bench peer
@@ -99,7 +107,7 @@ step_test_quick() {
     return $status
 }
 
-step_test_quick_preload() { c_tests '^tests/(preload/(modes|giving)$|conformance/(memory|capture) )'; }
+step_test_quick_preload() { c_tests '^tests/(preload/(modes|giving|async)$|conformance/(memory|capture|async) )'; }
 
 # These tests fill the device, so nothing can run beside them.
 step_test_quick_filling() {
