@@ -3,18 +3,32 @@
 #include "pool/pool.h"
 
 enum {
-    /* The ceiling lies this share above the peak. */
+    /* The ceiling lies this share above the peak, and one more for each busy arena past a few. */
     MARGIN_SHARE = 32,
+    FEW_ARENAS = 5,
+    MOST_MARGINS = 11,
     /* A smaller rise of the peak does not count as one. */
     RISE_SHARE = 1024,
     /* However long the demand took to rise, it is steady after this many refills. */
     LONGEST_PATIENCE = 4096,
     /* It has long been steady after this many allocations with no rise by the second share. */
     STEADY_ALLOCATIONS = 32768,
-    LEAP_SHARE = 16,
+    LEAP_SHARE = 6,
     /* The device has room while this share of it is free, others' memory left aside. */
     ROOM_SHARE = 4
 };
+
+/* The mark is renewed now and then, so that a slow creep never adds up to a leap. */
+static void watch_for_leaps(sp_ceiling_t *ceiling, uint64_t demand, uint64_t allocations)
+{
+    bool leaps = demand > ceiling->mark + ceiling->mark / LEAP_SHARE;
+    if (leaps)
+        ceiling->leapt_at = allocations;
+    if (leaps || allocations > ceiling->marked_at + STEADY_ALLOCATIONS) {
+        ceiling->mark = sp_max(ceiling->peak, demand);
+        ceiling->marked_at = allocations;
+    }
+}
 
 void sp_ceiling_note_demand(sp_pool_t *pool, uint64_t span)
 {
@@ -25,17 +39,15 @@ void sp_ceiling_note_demand(sp_pool_t *pool, uint64_t span)
         sp_min(sp_totals_live(pool), pages->bytes - sp_pages_free_bytes(pages)) + span;
     if (demand > ceiling->peak + ceiling->peak / RISE_SHARE)
         ceiling->rose_at = pool->totals.refills;
-    if (demand > ceiling->leapt_to + ceiling->leapt_to / LEAP_SHARE) {
-        ceiling->leapt_to = demand;
-        ceiling->leapt_at = pool->totals.allocations;
-    }
+    watch_for_leaps(ceiling, demand, pool->totals.allocations);
     ceiling->peak = sp_max(ceiling->peak, demand);
     ceiling->most_mapped = sp_max(ceiling->most_mapped, pages->bytes);
 }
 
 bool sp_ceiling_is_long_steady(const sp_pool_t *pool)
 {
-    return pool->totals.allocations > pool->ceiling.leapt_at + STEADY_ALLOCATIONS;
+    return pool->budgets.admitted > 1 &&
+           pool->totals.allocations > pool->ceiling.leapt_at + STEADY_ALLOCATIONS;
 }
 
 bool sp_ceiling_gives_way(const sp_pool_t *pool)
@@ -51,7 +63,9 @@ bool sp_ceiling_gives_way(const sp_pool_t *pool)
 uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)
 {
     const sp_ceiling_t *ceiling = &pool->ceiling;
-    uint64_t margin = sp_ceiling_gives_way(pool) ? ceiling->peak : ceiling->peak / MARGIN_SHARE;
+    uint64_t margins = sp_min(1 + sp_less(pool->budgets.admitted, FEW_ARENAS), MOST_MARGINS);
+    uint64_t margin =
+        sp_ceiling_gives_way(pool) ? ceiling->peak : ceiling->peak / MARGIN_SHARE * margins;
     uint64_t height = sp_max(ceiling->peak + margin, ceiling->most_mapped);
     uint64_t above = sp_less(pool->pages.bytes - pool->pages.leaving_bytes + size, height);
     return sp_max(above, sp_less(size, sp_allowance_room(pool)));

@@ -3,9 +3,9 @@
  *
  * Exchanging keeps the pool small, but calls the driver again each time that the program comes
  * round. So while the program's demand is rising, the ceiling stays a little above the most that
- * has been live. Once the demand has been steady for nearly as long as it took to rise, and while
- * the device has room, the ceiling gives way, up to twice that much. The clock is the pool's count
- * of refills.
+ * has been live, and more so with many busy streams, which would all queue for each exchange. Once
+ * the demand has been steady for nearly as long as it took to rise, and while the device has room,
+ * the ceiling gives way, up to twice that much. The clock is the pool's count of refills.
  *
  * Everything here needs the pool's lock.
  */
@@ -18,14 +18,17 @@ typedef struct sp_ceiling {
     uint64_t peak;        /* of the live bytes on pages, with the block that was being sought */
     uint64_t most_mapped; /* there is nothing to gain below this */
     uint64_t started_at, rose_at;
-    /* When the demand last rose by much: the demand, and the pool's count of allocations. */
-    uint64_t leapt_to, leapt_at;
+    /* A leap is a rise well past the mark. These two times are counts of allocations. */
+    uint64_t mark, marked_at, leapt_at;
 } sp_ceiling_t;
 
 /* For before pages are mapped for a block of `span` bytes. */
 void sp_ceiling_note_demand(sp_pool_t *pool, uint64_t span);
 
-/* Whether very many allocations have passed since the demand last rose by much. */
+/*
+ * Whether several streams are busy, and have made very many allocations since the demand last
+ * leapt. The sum of their demands sets small records for ever, which must not count as rising.
+ */
 bool sp_ceiling_is_long_steady(const sp_pool_t *pool);
 
 bool sp_ceiling_gives_way(const sp_pool_t *pool);
