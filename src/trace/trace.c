@@ -17,6 +17,7 @@
 enum {
     RING_ROWS = 65536,
     ROWS_AT_A_TIME = 1024, /* that the writer takes before it frees their places */
+    ROWS_AHEAD = 16,       /* that the writer fetches from other threads' caches early */
     TOTALS_SHARES = 16,
     FLUSH_MILLISECONDS = 100
 };
@@ -101,6 +102,7 @@ static bool write_rows(void)
         const place_t *place = &ring.places[position % RING_ROWS];
         if (SP_ACQUIRE(place->filled) != position + 1)
             break;
+        __builtin_prefetch(&ring.places[(position + ROWS_AHEAD) % RING_ROWS]);
         written = sp_writer_add(&place->row);
         if (++position % ROWS_AT_A_TIME == 0)
             SP_RELEASE(ring.taken, position);
