@@ -15,15 +15,15 @@
  * Blocking. streampool_free_sync() and streampool_trim() wait for the device, and so does a
  * detached free of a block from streampool_malloc_sync(). An allocation waits if it is about to run
  * out of memory, or to grow the pool while more than the deferred_size option awaits a whole
- * context. streampool_malloc_sync() also waits to return idle slabs that have piled up. No wait
- * ruins a graph capture.
+ * context, or while many streams that have gone quiet hold much memory. streampool_malloc_sync()
+ * also waits to return idle slabs that have piled up. No wait ruins a graph capture.
  *
  * Graphs and callbacks. Any stream may be capturing a graph: see capture.h. Any free may be made in
  * a stream's host callback, where it never waits.
  *
- * Blocks are parts of larger CUDA allocations, called slabs. Without the preload, CUDA's own calls
- * such as cudaFree and cudaIpcGetMemHandle act on the whole slab: never pass them a block.
- * ipc.h has calls that carry the offset.
+ * Blocks lie on mapped chunks, or in larger CUDA allocations called slabs. Without the preload,
+ * CUDA's own calls such as cudaFree and cudaIpcGetMemHandle fail or act on the whole slab: never
+ * pass them a block. ipc.h has calls that carry the offset.
  */
 #ifndef STREAMPOOL_STREAMPOOL_H
 #define STREAMPOOL_STREAMPOOL_H
@@ -146,7 +146,7 @@ STREAMPOOL_API streampool_status_t streampool_free_bound(void *ptr, streampool_b
 STREAMPOOL_API streampool_status_t streampool_query(const void *ptr, void **base, size_t *size);
 
 /*
- * Waits for the current context, empties every arena, and returns idle slabs to the driver while
+ * Waits for the current context, empties every arena, and returns idle memory to the driver while
  * at least `keep` bytes stay reserved. The slab made for the initial_size option always stays.
  * So does a slab that UCX may have mapped elsewhere; exported_bytes in the statistics counts those.
  */

@@ -68,7 +68,8 @@ static bool could_only_leak(const char *function)
 {
     refused_a_mapping &= strcmp(function, "cuMemCreate") != 0;
     return strcmp(function, "cuMemRelease") == 0 || strcmp(function, "cuMemAddressFree") == 0 ||
-           (strcmp(function, "cuMemUnmap") == 0 && (refused_a_mapping || !is_known_to_be_in_a_turn()));
+           (strcmp(function, "cuMemUnmap") == 0 &&
+            (refused_a_mapping || !is_known_to_be_in_a_turn()));
 }
 
 static bool is_of_driver(fault_kind_t kind)

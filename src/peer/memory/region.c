@@ -44,8 +44,7 @@ static streampool_status_t take_device_window(sp_plain_t *memory)
 static streampool_status_t take_memory(const sp_region_t *region, sp_plain_t *memory)
 {
     if (region->context_id)
-        return region->name == PROBE ? sp_plain_take(SP_PAGE, memory)
-                                     : take_device_window(memory);
+        return region->name == PROBE ? sp_plain_take(SP_PAGE, memory) : take_device_window(memory);
     *memory = (sp_plain_t){(uintptr_t)malloc(HOST_WINDOW_SIZE), .size = HOST_WINDOW_SIZE};
     return memory->start ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
 }
