@@ -7,11 +7,13 @@
 // release threshold is at its maximum for "keep", and else at the default of 0. Prints the
 // nanoseconds for a step, as the median of 5 spells of 100 ms after a warm-up, and a digest of the
 // results.
+#ifndef __clang_analyzer__ // which cannot parse Thrust: see scripts/lib/cuda_for_tidy.h
 #include <thrust/execution_policy.h>
 #include <thrust/reduce.h>
 #include <thrust/scan.h>
 #include <thrust/sort.h>
 #include <thrust/tabulate.h>
+#endif
 
 #include <algorithm>
 #include <array>

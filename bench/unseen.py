@@ -24,7 +24,7 @@ def vit_train() -> None:
 
 
 def segment() -> None:
-    """DeepLab with random weights labels 12 pictures of 400 to 1600 pixels a side, and keeps all."""
+    """An untrained DeepLab labels 12 pictures of 400 to 1600 pixels a side, and keeps them."""
     import torch
     from torchvision.models.segmentation import deeplabv3_resnet50
 

@@ -1,7 +1,7 @@
 """What the guards share: finding a pointer's block, and replacing a library's functions.
 
-CUDA knows only slabs and chunks. Without the preload, a call that acts on "the allocation that holds this
-pointer" acts on a whole slab or chunk, and so on other arrays.
+CUDA knows only slabs and chunks. Without the preload, a call that acts on "the allocation that
+holds this pointer" acts on a whole slab or chunk, and so on other arrays.
 """
 
 import contextlib

@@ -16,3 +16,18 @@ extern "C" int cudaConfigureCall(dim3 grid, dim3 block, size_t shared = 0, void 
 extern "C" unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared = 0,
                                                 void *stream = nullptr);
 template <class T> cudaError_t cudaMemcpyFromSymbol(void *to, const T &symbol, size_t size);
+
+/* What bench/async.cu uses of Thrust, whose own headers need the whole toolkit. */
+namespace thrust
+{
+namespace cuda
+{
+inline const struct {
+    int on(cudaStream_t stream) const;
+} par_nosync{};
+} // namespace cuda
+template <class... Arguments> void tabulate(Arguments...) {}
+template <class... Arguments> void sort(Arguments...);
+template <class... Arguments> void inclusive_scan(Arguments...);
+template <class... Arguments> unsigned long reduce(Arguments...);
+} // namespace thrust
