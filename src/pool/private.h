@@ -220,7 +220,7 @@ SP_PRIVATE_API streampool_status_t sp_free(void *ptr, sp_after_t after);
  * The preload serves cudaMallocAsync with tagged blocks. The tag, from 1 to below this, names the
  * driver's pool that the program asked. Such a block is like any other on a stream, but for two
  * things in which it follows the driver's. Its allocation ties no streams together unless memory
- * has run out. And on pages it outlives its context, as a survivor.
+ * has run out. And it lies on pages, where it outlives its context, as a survivor.
  */
 enum {
     SP_TAGS = 64
@@ -229,7 +229,7 @@ enum {
 typedef struct sp_tagged_source {
     sp_origin_t *origin; /* NULL if the stream or the thread's context is no good */
     CUdevice device;
-    const char *why_plain; /* or NULL if there are pages */
+    const char *obstacle; /* why the block could not be sure to lie on pages, or NULL */
 } sp_tagged_source_t;
 
 /* Where a stream that is not capturing would get its memory. Valid until the thread's next call. */
@@ -239,6 +239,7 @@ SP_PRIVATE_API streampool_status_t sp_tagged_allocate(void **ptr, size_t size, s
                                                       CUstream stream, unsigned tag);
 
 typedef struct sp_tagged {
+    sp_pool_t *pool;
     uint64_t size; /* as requested */
     unsigned tag;
     bool is_survivor;
@@ -246,6 +247,12 @@ typedef struct sp_tagged {
 
 /* The tagged block that starts at `ptr`, or zeros. */
 SP_PRIVATE_API sp_tagged_t sp_tagged_find(const void *ptr);
+
+/* Whether the stream is of another context than the pool's. */
+SP_PRIVATE_API bool sp_tagged_is_foreign_to(const sp_pool_t *pool, CUstream stream);
+
+/* For cudaFree, which does not wait for the device when the block is cudaMallocAsync's. */
+SP_PRIVATE_API streampool_status_t sp_tagged_free_unused(void *ptr, sp_pool_t *pool);
 
 /* For a survivor that no queued work uses. */
 SP_PRIVATE_API streampool_status_t sp_tagged_free_survivor(void *ptr);

@@ -7,6 +7,8 @@
 #include "preload/tally.h"
 #include "preload/ucx.h"
 
+#include <stdlib.h>
+
 typedef struct request {
     CUdeviceptr *address;
     size_t size;
@@ -53,14 +55,21 @@ static bool serve(const request_t *request, CUresult *result)
     if (obstacle)
         return decline(obstacle);
     sp_tagged_source_t source = sp_tagged_source(request->stream);
-    if (!source.origin || source.why_plain)
-        return source.origin && decline(source.why_plain);
+    if (!source.origin || source.obstacle)
+        return source.origin && decline(source.obstacle);
     sp_standin_t *standin = sp_standin_find(request->pool, source.device);
     if (!standin)
         return decline("the pool is not an ordinary one of the stream's device");
     if (!SP_LOAD(standin->reuses_freely))
         return decline("the program has restricted the pool's reuse");
     *result = allocate(request, source.origin, standin);
+    if (SP_LIKELY(*result != CUDA_ERROR_OUT_OF_MEMORY))
+        return true;
+    /* The driver may have refused to map pages, or its pools may hold what we had left to it. */
+    if ((source = sp_tagged_source(request->stream)).obstacle)
+        return decline(source.obstacle);
+    if (source.origin && sp_standin_trim_drivers_pools(source.device))
+        *result = allocate(request, source.origin, standin);
     return true;
 }
 
@@ -141,7 +150,29 @@ static CUresult free_survivor(void *ptr, CUstream stream)
     return result ? result : sp_hook_result(sp_tagged_free_survivor(ptr));
 }
 
-/* As with the driver, a graph cannot free the block, and cudaFree does not wait for the device. */
+static void end_loan(void *loan)
+{
+    sp_loan_end(loan);
+    free(loan);
+}
+
+/*
+ * For a stream of another context than the block's. A wait on the device would hold up the block's
+ * own context, so the block is lent to the stream until a host function there ends the loan.
+ */
+static CUresult free_from_afar(void *ptr, CUstream stream)
+{
+    sp_loan_t *loan = calloc(1, sizeof *loan);
+    CUresult result = loan ? sp_hook_result(sp_loan_begin(loan, ptr, 1)) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (!result)
+        result = hook_cuLaunchHostFunc((uintptr_t)stream, (uintptr_t)end_loan, (uintptr_t)loan);
+    if (result && loan)
+        end_loan(loan);
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the host function has the loan
+    return result ? result : sp_hook_result(streampool_free_detached(ptr));
+}
+
+/* As with the driver, a graph cannot free the block. */
 CUresult sp_async_free(void *ptr, sp_tagged_t block, CUstream stream)
 {
     bool capturing = false;
@@ -151,10 +182,12 @@ CUresult sp_async_free(void *ptr, sp_tagged_t block, CUstream stream)
     CUresult result = CUDA_SUCCESS;
     if (SP_UNLIKELY(block.is_survivor))
         result = free_survivor(ptr, stream);
-    else if (SP_LIKELY(stream))
-        result = sp_hook_result(streampool_free_async(ptr, stream));
+    else if (SP_UNLIKELY(!stream))
+        result = sp_hook_result(sp_tagged_free_unused(ptr, block.pool));
+    else if (SP_UNLIKELY(sp_tagged_is_foreign_to(block.pool, stream)))
+        result = free_from_afar(ptr, stream);
     else
-        result = sp_hook_result(sp_free(ptr, (sp_after_t){.context = SP_CONTEXT_DEFER}));
+        result = sp_hook_result(streampool_free_async(ptr, stream));
     if (!result) {
         sp_meter_refund(&sp_standin_of_tag(block.tag)->meter, block.size);
         sp_tally_free();

@@ -206,6 +206,22 @@ HOOK(cuMemPoolSetAttribute)(CUmemoryPool pool, CUmemPool_attribute attribute, vo
 
 /* ---- Giving memory back ---- */
 
+bool sp_standin_trim_drivers_pools(CUdevice device)
+{
+    bool any = false;
+    pthread_mutex_lock(&lock);
+    EACH_STANDIN (each) {
+        cuuint64_t reserved = 0;
+        if (each->exists && each->device == device &&
+            !REAL(cuMemPoolGetAttribute)(each->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                         &reserved) &&
+            reserved)
+            any |= !REAL(cuMemPoolTrimTo)(each->handle, 0);
+    }
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
 HOOK(cuMemPoolTrimTo)(CUmemoryPool pool, size_t keep)
 {
     SP_HOOK_BEGIN(REAL(cuMemPoolTrimTo), pool, keep);

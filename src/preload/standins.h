@@ -23,6 +23,9 @@ typedef struct sp_standin {
 /* Of this pool or, with NULL, of the device's current one. NULL if the driver must serve that. */
 sp_standin_t *sp_standin_find(CUmemoryPool pool, CUdevice device);
 
+/* Empties the driver's own side of the device's pools. Returns whether any held memory. */
+bool sp_standin_trim_drivers_pools(CUdevice device);
+
 /* Of the pool that a tagged block belongs to. */
 sp_standin_t *sp_standin_of_tag(unsigned tag);
 

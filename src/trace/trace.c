@@ -18,6 +18,7 @@ enum {
     RING_ROWS = 65536,
     ROWS_AT_A_TIME = 1024, /* that the writer takes before it frees their places */
     ROWS_AHEAD = 16,       /* that the writer fetches from other threads' caches early */
+    STEPS_AT_EXIT = 1024,  /* of sp_back_off(): about a twentieth of a second */
     TOTALS_SHARES = 16,
     FLUSH_MILLISECONDS = 100
 };
@@ -93,6 +94,18 @@ static void take_totals(sp_total_t totals[SP_OP_COUNT])
     }
 }
 
+/* The exit has no later flush, so it gives a thread that was preempted a moment to fill its place.
+ */
+static bool is_filled(const place_t *place, uint64_t position)
+{
+    for (uint64_t step = 0; SP_ACQUIRE(place->filled) != position + 1; step++) {
+        if (!exiting || step == STEPS_AT_EXIT)
+            return false;
+        sp_back_off(step);
+    }
+    return true;
+}
+
 /* Stops at a place that is claimed but not yet filled. Other threads may go on logging for ever. */
 static bool write_rows(void)
 {
@@ -100,7 +113,7 @@ static bool write_rows(void)
     bool written = true;
     for (uint64_t end = SP_LOAD(ring.claimed); written && position < end;) {
         const place_t *place = &ring.places[position % RING_ROWS];
-        if (SP_ACQUIRE(place->filled) != position + 1)
+        if (!is_filled(place, position))
             break;
         __builtin_prefetch(&ring.places[(position + ROWS_AHEAD) % RING_ROWS]);
         written = sp_writer_add(&place->row);

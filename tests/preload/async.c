@@ -70,6 +70,50 @@ TEST(the_option_and_a_plain_backing_leave_the_calls_to_the_driver)
     assert_false(allocate_and_free(KIB, standard(), STREAM));
 }
 
+TEST(an_initial_slab_does_too)
+{
+    assert_ok(streampool_set_option("initial_size", "8MiB"));
+    assert_false(allocate_and_free(KIB, standard(), STREAM));
+}
+
+TEST(what_the_driver_kept_of_such_calls_is_there_for_ours)
+{
+    size_t most = device_free_bytes() / 3 * 2;
+    set_threshold(UINT64_MAX);
+    assert_ok(streampool_set_option("malloc_async", "driver"));
+    assert_false(allocate_and_free(most, standard(), STREAM));
+    assert_ok(cuCtxSynchronize() || streampool_set_option("malloc_async", "pool"));
+    assert_true(allocate_and_free(most, standard(), STREAM));
+}
+
+TEST(a_full_pool_puts_no_block_in_a_slab)
+{
+    assert_ok(streampool_set_option("max_size", "2MiB"));
+    device_alloc(KIB);
+    assert_int_equal(cuMemAllocAsync(&(CUdeviceptr){0}, KIB, STREAM), CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+TEST(no_free_waits_for_another_device)
+{
+    NEEDS_SIMULATOR();
+    CUdeviceptr blocks[2] = {0};
+    assert_ok(cuMemAllocAsync(&blocks[0], KIB, STREAM) || cuMemAllocAsync(&blocks[1], KIB, STREAM));
+    CUcontext other = create_context(1);
+    CUstream far = create_stream();
+    assert_ok(cuCtxEnablePeerAccess(test_context, 0));
+    endless_kernel(far);
+    fill(sp_as_pointer(blocks[0]), KIB, 1, far);
+    assert_ok(cuCtxPopCurrent(NULL) || cuMemFreeAsync(blocks[0], far) || cuMemFree(blocks[1]));
+    for (size_t i = 0; i < SP_COUNT(blocks); i++) {
+        assert_ok(cuMemAllocAsync(&blocks[i], KIB, STREAM));
+        fill(sp_as_pointer(blocks[i]), KIB, 2, STREAM);
+    }
+    assert_ok(cuCtxSynchronize() || cuMemFree(blocks[0]) || cuMemFree(blocks[1]));
+    end_endless_kernels();
+    assert_ok(cuStreamSynchronize(far) || streampool_trim(0) || cuCtxDestroy(other));
+    assert_int_equal(stats().reserved_bytes, 0);
+}
+
 TEST(special_pools_are_left_to_the_driver)
 {
     sp_async_pool_properties_t exportable = {CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -165,6 +209,10 @@ int main(void)
         ASYNC_TEST(every_kind_of_stream_is_served_from_pages_with_no_wait),
         ASYNC_TEST(max_size_holds),
         ASYNC_TEST(the_option_and_a_plain_backing_leave_the_calls_to_the_driver),
+        ASYNC_TEST(an_initial_slab_does_too),
+        ASYNC_TEST(what_the_driver_kept_of_such_calls_is_there_for_ours),
+        ASYNC_TEST(a_full_pool_puts_no_block_in_a_slab),
+        ASYNC_TEST(no_free_waits_for_another_device),
         ASYNC_TEST(special_pools_are_left_to_the_driver),
         ASYNC_TEST(a_stream_of_another_device_is_served_by_that_devices_pool),
         ASYNC_TEST(a_synchronise_gives_large_freed_memory_back_and_keeps_a_little),

@@ -42,8 +42,13 @@ sp_tagged_source_t sp_tagged_source(CUstream stream)
     sp_pool_t *pool = origin->pool;
     if (SP_UNLIKELY(!pool->commits.probed))
         choose_backing(pool);
-    return (sp_tagged_source_t){origin, pool->device, pool->reserve.why_plain};
+    const char *obstacle = pool->reserve.why_plain;
+    if (!obstacle && pool->commits.has_initial_size)
+        obstacle = "initial_size is set, so the streams keep plain memory";
+    return (sp_tagged_source_t){origin, pool->device, obstacle};
 }
+
+/* ---- Freeing ---- */
 
 sp_tagged_t sp_tagged_find(const void *ptr)
 {
@@ -52,8 +57,22 @@ sp_tagged_t sp_tagged_find(const void *ptr)
     uint64_t label = origin ? SP_LOAD(block->label) : 0;
     if (!sp_label_tag(label))
         return (sp_tagged_t){0};
-    return (sp_tagged_t){sp_range_size(block) - sp_label_slack(label), sp_label_tag(label),
-                         .is_survivor = SP_LOAD(origin->pool->retired)};
+    return (sp_tagged_t){origin->pool, sp_range_size(block) - sp_label_slack(label),
+                         sp_label_tag(label), .is_survivor = SP_LOAD(origin->pool->retired)};
+}
+
+/* Under the preload every context has a pool, so a lone pool needs no question. */
+bool sp_tagged_is_foreign_to(const sp_pool_t *pool, CUstream stream)
+{
+    const sp_origin_t *origin = sp_pool_newest()->next ? find_origin(stream) : NULL;
+    return origin && origin->pool != pool;
+}
+
+/* CUDA demands that the block's uses have finished. Where that is cheap, we do not rely on it. */
+streampool_status_t sp_tagged_free_unused(void *ptr, sp_pool_t *pool)
+{
+    return sp_free(ptr, sp_wait_can_be_a_fence(pool) ? (sp_after_t){.context = SP_CONTEXT_DEFER}
+                                                     : (sp_after_t){.origin = true});
 }
 
 /* ---- Survivors ---- */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/option.h"
 #include "pool/context/retire.h"
 #include "pool/growth/shrink.h"
 #include "pool/ledger/site.h"
@@ -33,6 +34,7 @@ void sp_commit_choose_backing_unlocking(sp_pool_t *pool)
     if (!commits->probed)
         commits->paging = sp_paged_probe(pool->device);
     const char *why_plain = sp_backing_why_plain(&commits->paging);
+    commits->has_initial_size = sp_option_bytes(SP_OPTION_INITIAL_SIZE, pool->device_bytes) != 0;
     if (why_plain && why_plain != before)
         sp_log(SP_LOG_INFO, "device %d uses plain memory, since %s", pool->device, why_plain);
     sp_pool_lock(pool);

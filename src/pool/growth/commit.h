@@ -9,7 +9,8 @@
 
 /* Guarded by the turn to grow. */
 typedef struct sp_commits {
-    atomic_bool probed; /* and the backing has been chosen; needs no lock to read */
+    atomic_bool probed;           /* and the backing has been chosen; needs no lock to read */
+    atomic_bool has_initial_size; /* as of that choice; needs no lock to read either */
     sp_paging_t paging;
 } sp_commits_t;
 

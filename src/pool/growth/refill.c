@@ -17,7 +17,7 @@
  *  11. freed blocks that are still being sent, after waiting a while for them;
  *  12. new memory, after returning what is idle in the device's other pools.
  *
- * An independent request passes over 4 and 5, and over 3 unless a fence will do.
+ * An independent request passes over 4, 5 and 8, and over 3 unless a fence will do.
  *
  * A source is called with no lock held. A source that finds memory cuts the block before dropping
  * the pool's lock, so that no other thread can take the find.
@@ -212,7 +212,8 @@ static streampool_status_t grow_and_cut_unlocking(sp_refill_t *refill)
     if (sp_reserve_is_paged(pool, refill->shape) &&
         (status = sp_commit_unlocking(refill)) != NO_ROOM)
         return status;
-    if (sp_reserve_is_paged(pool, refill->shape) && !refill->last_resort)
+    if (sp_reserve_is_paged(pool, refill->shape) &&
+        (!refill->last_resort || refill->shape.independent))
         return NO_ROOM;
     status = sp_grow_unlocking(pool, refill->shape, &slab);
     return status ? status : cut_from_new_slab(refill, slab);
@@ -276,6 +277,8 @@ static streampool_status_t from_new_memory(sp_refill_t *refill)
 static streampool_status_t from_larger_slab(sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
+    if (refill->shape.independent)
+        return NO_ROOM;
     sp_pool_lock(pool);
     sp_slab_t *slab = sp_slab_find_idle(pool, refill->span);
     if (slab && !sp_allowance_covers(pool, slab->memory.size)) {

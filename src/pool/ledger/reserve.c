@@ -25,7 +25,7 @@ void sp_reserve_settle(sp_pool_t *pool, sp_range_t *range)
 
 bool sp_reserve_is_paged(const sp_pool_t *pool, sp_shape_t shape)
 {
-    return !shape.plain && !pool->reserve.why_plain;
+    return shape.independent || (!shape.plain && !pool->reserve.why_plain);
 }
 
 size_t sp_reserve_list_offers(sp_pool_t *pool, sp_shape_t shape, bool last_resort,
@@ -33,13 +33,13 @@ size_t sp_reserve_list_offers(sp_pool_t *pool, sp_shape_t shape, bool last_resor
 {
     size_t count = 0;
     bool paged = sp_reserve_is_paged(pool, shape);
-    if (!paged || pool->slabs.initial)
+    if (!paged || (pool->slabs.initial && !shape.independent))
         offers[count++] =
             (sp_offer_t){&pool->reserve.heap, SP_TIER_FINE, .with_idle_slabs = !paged};
     if (paged || (last_resort && !shape.plain))
         for (sp_tier_t tier = sp_tier_for(shape.size) + 1; tier-- > 0;)
             offers[count++] = (sp_offer_t){&pool->pages.free[tier], tier, false};
-    if (paged && last_resort)
+    if (paged && last_resort && !shape.independent)
         offers[count++] = (sp_offer_t){&pool->reserve.heap, SP_TIER_FINE, true};
     return count;
 }

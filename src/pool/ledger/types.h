@@ -15,7 +15,7 @@ typedef struct sp_shape {
     uint64_t size;      /* above 0 and below SP_RANGE_LIMIT */
     uint64_t alignment; /* a power of two, at least SP_GRAIN */
     bool plain;         /* in place of cudaMalloc: see allowance.h */
-    bool independent;   /* waits for no other stream unless memory has run out */
+    bool independent;   /* lies on pages, and waits for no other stream unless memory has run out */
 } sp_shape_t;
 
 /* A plain block is aligned as the driver's own would be. */
