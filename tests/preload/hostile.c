@@ -9,8 +9,15 @@
 #include <streampool/streampool.h>
 
 #define DEVICE_BYTES (4 * GIB)
+/* Each seed is played by one thread, so ThreadSanitizer has little to find, and it is slow to
+ * unmap. */
+#ifdef __SANITIZE_THREAD__
+#define SEEDS 1
+#else
+#define SEEDS 6
+#endif
+
 enum {
-    SEEDS = 6,
     THREADS = 4
 };
 
