@@ -44,7 +44,7 @@ SP_INLINE void unlink_range(sp_heap_t *heap, sp_range_t *range)
 
 SP_INLINE void set_right(sp_range_t *range, sp_range_t *right)
 {
-    SP_STORE(range->right, right);
+    SP_RELEASE(range->right, right);
     if (right)
         SP_RELEASE(right->left, range);
 }

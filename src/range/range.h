@@ -29,7 +29,7 @@ struct sp_range {
     _Atomic uint64_t start; /* these two are atomic for lookups of bad pointers */
     _Atomic uint64_t size;
     sp_range_t *_Atomic left;
-    sp_range_t *_Atomic right; /* atomic for sp_range_chain_is_free() alone */
+    sp_range_t *_Atomic right; /* publishes the record to those who walk a chain */
     union {
         struct sp_heap *_Atomic heap; /* the heap that the range is free in */
         _Atomic uint64_t label;       /* for the layer above; odd, so that it equals no heap */
@@ -64,7 +64,7 @@ SP_INLINE uint64_t sp_range_end(const sp_range_t *range)
 
 SP_INLINE sp_range_t *sp_range_right(const sp_range_t *range)
 {
-    return SP_LOAD(range->right);
+    return SP_ACQUIRE(range->right);
 }
 
 /* Starts a chain as one range. The record is from a stock, and stays the chain's first. */

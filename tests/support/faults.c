@@ -67,6 +67,7 @@ static bool is_known_to_be_in_a_turn(void)
 static bool could_only_leak(const char *function)
 {
     refused_a_mapping &= strcmp(function, "cuMemCreate") != 0;
+    refused_a_mapping |= strcmp(function, "cuMemAlloc_v2") == 0; /* a full device has no witness */
     return strcmp(function, "cuMemRelease") == 0 || strcmp(function, "cuMemAddressFree") == 0 ||
            (strcmp(function, "cuMemUnmap") == 0 &&
             (refused_a_mapping || !is_known_to_be_in_a_turn()));
