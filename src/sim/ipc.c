@@ -109,5 +109,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address)
     allocation_t *allocation = memory_find(address);
     if (!allocation || allocation->kind != MEMORY_IMPORTED || allocation->start != address)
         return CUDA_ERROR_INVALID_VALUE;
-    return --allocation->opens ? CUDA_SUCCESS : memory_free(address, MEMORY_IMPORTED);
+    /* As on a GPU, even a close that only counts waits for the device. */
+    return --allocation->opens ? queue_wait_context(allocation->context)
+                               : memory_free(address, MEMORY_IMPORTED);
 }

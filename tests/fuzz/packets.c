@@ -136,7 +136,6 @@ static void piece(const uint64_t *numbers)
 static void key(const uint64_t *numbers)
 {
     sp_key_t made = {(uint32_t)numbers[0], (uint32_t)numbers[1], .size = REGION_SIZE + numbers[2]};
-    made.probe = made.region / 2; /* so its own, another's, or one that was never sent */
     tell_with((sp_packet_t){.kind = SP_PACKET_KEY}, &made, sizeof made);
 }
 

@@ -41,13 +41,12 @@ SPY CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, 
     return result;
 }
 
-/* Those of at least this size that the driver still has. A probe has 2 MiB. */
-static size_t count_mappings(size_t least)
+/* Those that the driver still has. */
+static size_t count_mappings(void)
 {
     size_t count = 0;
     for (size_t i = 0; i < mapping_count; i++)
-        count += mappings[i].end - mappings[i].start >= least &&
-                 buffer_at(mappings[i].start) == mappings[i].buffer_id;
+        count += buffer_at(mappings[i].start) == mappings[i].buffer_id;
     return count;
 }
 
@@ -119,7 +118,7 @@ static void require_ipc(bool from_initial_size, bool to_initial_size)
     streampool_peer_t *peer = start_pair_on("all");
     REQUIRE(!*send_each_size(peer));
     REQUIRE(bytes_through_mappings == (rank ? total_size() : 0));
-    REQUIRE(count_mappings(2 * MIB + 1) == (size_t)rank);
+    REQUIRE(count_mappings() == (size_t)rank);
     REQUIRE(peer_stats().received_without_ipc.messages == 0);
     REQUIRE(peer_stats().received_directly.bytes == (rank && from_initial_size ? total_size() : 0));
     REQUIRE(pool_stats().exported_bytes == (!rank && from_initial_size ? 32 * MIB : 0));
@@ -237,7 +236,7 @@ SPY pid_t getpid(void)
     bool lies =
         repeats_a_process_id && dladdr(__builtin_return_address(0), &caller) &&
         (strstr(caller.dli_fname, "libstreampool-peer") || strstr(caller.dli_fname, "libuct_cuda"));
-    return lies ? 4242 : (pid_t)syscall(SYS_getpid);
+    return lies ? getppid() : (pid_t)syscall(SYS_getpid);
 }
 
 #define ADDRESS_ROOM (256 * MIB)
@@ -267,11 +266,8 @@ static void run_under_one_process_id(void (*body)(void))
     munmap(next_address, ADDRESS_ROOM);
 }
 
-/*
- * Ranks 1 and 2 send to rank 0 in turn, with the same process id, addresses and buffer ids, except
- * that rank 2 first makes `shift` more allocations.
- */
-static void send_under_one_process_id(size_t shift, bool first_stays)
+/* Ranks 1 and 2 send to rank 0 in turn, with the same process id, addresses and buffer ids. */
+static void send_under_one_process_id(bool first_stays)
 {
     REQUIRE_OK(streampool_set_option("log", "off"));
     REQUIRE_OK(streampool_set_option("rndv_thresh", "0"));
@@ -280,8 +276,6 @@ static void send_under_one_process_id(size_t shift, bool first_stays)
     repeats_a_process_id = rank != 0;
     void *buffer = device_alloc(2 * MIB);
     write_pattern(buffer, MIB, (uint64_t)rank);
-    for (size_t i = 0; rank == 2 && i < shift; i++)
-        device_alloc(2 * MIB);
     for (int guest = 1; guest <= 2; guest++) {
         if (rank && rank != guest)
             continue;
@@ -294,34 +288,22 @@ static void send_under_one_process_id(size_t shift, bool first_stays)
     meet();
 }
 
+/* CUDA IPC can serve the second peer only if UCX has let go of the first. */
 static void repeat_a_process_id(void)
 {
-    send_under_one_process_id(0, false);
-    REQUIRE(rank || bytes_through_mappings == 2 * MIB);
+    send_under_one_process_id(false);
+    REQUIRE(rank || bytes_through_mappings == (count_mappings() ? MIB : 2 * MIB));
 }
 
-TEST(a_process_id_that_comes_again_keeps_cuda_ipc)
+TEST(a_process_id_that_comes_again_is_never_read_through_an_earlier_window)
 {
     NEEDS_SIMULATOR();
     run_under_one_process_id(repeat_a_process_id);
 }
 
-/* The later window lies where the earlier probe lay. Only a probe that stays mapped is a danger. */
-static void repeat_the_address_of_a_probe(void)
-{
-    send_under_one_process_id(1, false);
-    REQUIRE(rank || bytes_through_mappings == (count_mappings(0) ? MIB : 2 * MIB));
-}
-
-TEST(but_is_never_read_through_an_earlier_probe)
-{
-    NEEDS_SIMULATOR();
-    run_under_one_process_id(repeat_the_address_of_a_probe);
-}
-
 static void share_a_process_id(void)
 {
-    send_under_one_process_id(0, true);
+    send_under_one_process_id(true);
     REQUIRE(rank || bytes_through_mappings == MIB);
 }
 
@@ -457,7 +439,7 @@ PARTY(growing_sending_freeing_and_trimming_keeps_device_memory_bounded, 2)
         exchange_blocks(peer, (on_simulator() ? 1 : 16) * (4 + round) * MIB, round);
         REQUIRE(streampool_trim(0) == 0 && pool_stats().reserved_bytes == 0);
         meet();
-        REQUIRE(mapping_count == 2 && device_free_bytes() + 16 * MIB >= free_at_first);
+        REQUIRE(mapping_count == 1 && device_free_bytes() + 16 * MIB >= free_at_first);
     }
 }
 
@@ -483,10 +465,10 @@ PARTY(the_mapping_lasts_until_the_last_connection_closes_and_can_be_made_again, 
     exchange_blocks(first, MIB, 0);
     REQUIRE_OK(streampool_peer_close(first, PATIENCE));
     exchange_blocks(second, MIB, 1);
-    REQUIRE(count_mappings(WINDOW) == 1);
+    REQUIRE(count_mappings() == 1);
     meet();
     REQUIRE_OK(streampool_peer_close(second, PATIENCE));
-    REQUIRE(peer_stats().unmappings == 1 && count_mappings(WINDOW) == 0);
+    REQUIRE(peer_stats().unmappings + count_mappings() == 1);
     exchange_blocks(connect_to(!rank), MIB, 2);
     REQUIRE(bytes_through_mappings == 3 * MIB);
 }
@@ -503,7 +485,7 @@ static void send_by_both_routes(streampool_peer_t *peer)
     }
 }
 
-/* Each peer comes twice, and the odd ones are killed the second time. */
+/* Each peer comes twice and then exits, but the odd ones are killed the second time. */
 PARTY(neither_window_nor_slab_of_a_departed_peer_stays_mapped, MOST_RANKS)
 {
     REQUIRE_OK(streampool_set_option("initial_size", "32MiB"));
@@ -514,14 +496,15 @@ PARTY(neither_window_nor_slab_of_a_departed_peer_stays_mapped, MOST_RANKS)
             continue;
         streampool_peer_t *peer = connect_to(rank ? 0 : guest);
         send_by_both_routes(peer);
-        REQUIRE(rank || count_mappings(WINDOW) == 2);
+        REQUIRE(rank || count_mappings() == 2);
         catch_up(peer);
         if (visit % 4 == 3 && rank)
             pause();
         if (visit % 4 == 3)
             signal_rank(guest, SIGKILL);
         REQUIRE_OK(streampool_peer_close(peer, PATIENCE));
-        REQUIRE(count_mappings(WINDOW) == 0 && count_mappings(0) <= 1);
+        for (int waits = 0; !rank && visit % 2 && count_mappings(); waits++)
+            REQUIRE(waits < PATIENCE && usleep(1000) == 0);
     }
     REQUIRE(rank || bytes_through_mappings == 4 * MIB * (MOST_RANKS - 1));
 }
@@ -541,8 +524,7 @@ int main(void)
         cmocka_unit_test(the_bytes_arrive_even_if_only_the_mapping_of_ucx_fails),
         cmocka_unit_test(a_receiver_stages_only_while_outside_the_primary_context),
         cmocka_unit_test(a_sender_with_no_window_still_sends_its_initial_size_directly),
-        cmocka_unit_test(a_process_id_that_comes_again_keeps_cuda_ipc),
-        cmocka_unit_test(but_is_never_read_through_an_earlier_probe),
+        cmocka_unit_test(a_process_id_that_comes_again_is_never_read_through_an_earlier_window),
         cmocka_unit_test(nor_through_the_window_of_a_peer_that_has_it_too),
         cmocka_unit_test(the_flags_of_the_context_stay_as_they_were),
         cmocka_unit_test(all_can_send_more_than_a_window_to_all_at_once),

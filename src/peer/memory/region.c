@@ -18,10 +18,9 @@ enum {
     MOST_SLOTS_IN_A_PIECE = 8
 };
 
-/* The names of regions. A slab's name is its address. */
+/* The name of a window. A slab's name is its address. */
 enum {
-    WINDOW,
-    PROBE
+    WINDOW
 };
 
 static sp_region_t *regions;
@@ -44,7 +43,7 @@ static streampool_status_t take_device_window(sp_plain_t *memory)
 static streampool_status_t take_memory(const sp_region_t *region, sp_plain_t *memory)
 {
     if (region->context_id)
-        return region->name == PROBE ? sp_plain_take(SP_PAGE, memory) : take_device_window(memory);
+        return take_device_window(memory);
     *memory = (sp_plain_t){(uintptr_t)malloc(HOST_WINDOW_SIZE), .size = HOST_WINDOW_SIZE};
     return memory->start ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
 }
@@ -55,7 +54,7 @@ static bool publish(sp_region_t *region, const sp_plain_t *memory)
     static uint32_t last_number;
     sp_medium_t medium = region->context_id ? SP_MEDIUM_IPC : SP_MEDIUM_NETWORK;
     region->key = (sp_key_t){++last_number, medium, memory->start, memory->size,
-                             .process_id = (uint32_t)getpid()};
+                             .process_id = (uint64_t)getpid()};
     region->slot_size = region->name == WINDOW ? memory->size / SP_WINDOW_SLOTS : 0;
     return !(region->context_id && sp_plain_export(memory, &region->key.handle)) &&
            !sp_fabric_publish(&region->key, &region->memory);
@@ -66,7 +65,7 @@ static void make(sp_region_t *region, sp_buffer_t *buffer)
     sp_plain_t memory = {0};
     if (region->context_id && sp_buffer_use(buffer))
         return;
-    if (region->name > PROBE) {
+    if (region->name != WINDOW) {
         if (publish(region, &buffer->loan.slab.memory))
             sp_loan_pin_slab(&buffer->loan);
     } else if (!take_memory(region, &memory) && !publish(region, &memory)) {
@@ -101,11 +100,7 @@ sp_region_t *sp_region_for(sp_buffer_t *buffer, sp_medium_t medium)
     if (medium == SP_MEDIUM_NETWORK)
         return obtain(buffer, 0, WINDOW);
     uint64_t name = buffer->loan.in_initial_slab ? buffer->loan.slab.memory.start : WINDOW;
-    sp_region_t *region = obtain(buffer, buffer->context.id, name);
-    if (!region || !(region->probe = obtain(buffer, buffer->context.id, PROBE)))
-        return NULL;
-    region->key.probe = region->probe->key.region;
-    return region;
+    return obtain(buffer, buffer->context.id, name);
 }
 
 void sp_region_forget_all(void)

@@ -5,10 +5,6 @@
  * has one on its device, and there is one on the host for the network. The slab of a pool's
  * initial_size is a region too, whose blocks need no such copy. A peer may have a region mapped at
  * any time, so regions are made on first use and never freed.
- *
- * To learn whether it can reach a GPU, UCX maps the first region that it is shown of that GPU, and
- * most releases never unmap that one. So each context also has a probe: a region of one page that
- * holds nothing, and that a receiver shows to UCX before any other.
  */
 #ifndef SP_PEER_MEMORY_REGION_H
 #define SP_PEER_MEMORY_REGION_H
@@ -27,9 +23,8 @@ typedef struct sp_region {
     int64_t pause, next_try;       /* until then */
     unsigned long long context_id; /* 0 on the host */
     uint64_t name;                 /* among the context's regions */
-    const struct sp_region *probe; /* on a device */
 
-    /* Of a window. The other regions have a slot_size of 0. */
+    /* Of a window. A slab has a slot_size of 0. */
     uint64_t slot_size;
     uint64_t taken;                  /* a bit for each slot */
     CUevent filled[SP_WINDOW_SLOTS]; /* behind the copy into the slots that start there */

@@ -1,12 +1,20 @@
 #include "peer/memory/remote.h"
 
+#include "peer/loop/engine.h"
 #include "peer/loop/request.h"
 
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* The driver may refuse a mapping only because the device is full just now. */
 #define RETRY_TIME (10 * SP_SECOND)
+
+/* Between two looks for the exit of a process whose memory UCX still maps. */
+#define WATCH_TIME (250 * SP_MILLISECOND)
 
 /* A key that the remote has sent, as one of our contexts uses it, or the host for the network. */
 typedef struct view {
@@ -15,6 +23,7 @@ typedef struct view {
     sp_context_t context;
     sp_plain_t mapping; /* our own; it stays recorded after the close if UCX may still have one */
     ucp_rkey_h rkey;    /* NULL while the view is closed */
+    bool is_stale;      /* we have closed UCX's mapping too, which UCX does not know */
 } view_t;
 
 typedef struct way {
@@ -27,7 +36,7 @@ typedef struct way {
 struct sp_remote {
     sp_list_t in_process;
     sp_identity_t identity;
-    size_t references; /* 0 in a remote that stays only because UCX maps its memory */
+    size_t references; /* 0 in a remote that stays only because UCX knows its memory */
     sp_list_t views;
     way_t ways[SP_MEDIA];
 };
@@ -49,16 +58,15 @@ static view_t *view_at(sp_list_t *link)
 
 /*
  * UCX knows a mapping by the process id, the address and the driver's count of allocations, all of
- * which another process can repeat. UCX would then hand us the wrong process's bytes. Two probes
- * may be confused, since nothing is fetched from a probe.
+ * which another process can repeat. UCX would then hand us the wrong process's bytes.
  */
 static bool could_be_confused(const sp_remote_t *remote, const sp_key_t *key)
 {
     SP_LIST_EACH (other, &remotes)
         SP_LIST_EACH (link, &remote_at(other)->views) {
             const sp_key_t *held = &view_at(link)->key;
-            if (remote_at(other) != remote && view_at(link)->mapping.start &&
-                held->process_id == key->process_id && (held->probe || key->probe) &&
+            if ((remote_at(other) != remote || view_at(link)->is_stale) &&
+                view_at(link)->mapping.start && held->process_id == key->process_id &&
                 held->start < key->start + key->size && key->start < held->start + held->size)
                 return true;
         }
@@ -83,7 +91,7 @@ static streampool_status_t map(const sp_remote_t *remote, view_t *view)
         return SP_FAIL(STREAMPOOL_ERROR_UCX, "the receiving context is not the primary one");
     if (could_be_confused(remote, &view->key))
         return SP_FAIL(STREAMPOOL_ERROR_UCX,
-                       "UCX still maps that address of another peer with the same process id");
+                       "UCX remembers that address of an earlier peer with the same process id");
     streampool_status_t status =
         sp_plain_import(view->key.handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, &view->mapping);
     if (status)
@@ -94,19 +102,22 @@ static streampool_status_t map(const sp_remote_t *remote, view_t *view)
     return status;
 }
 
-/* The mapping has gone with its context if the device was reset, but UCX does not know that. */
-static void unmap(view_t *view)
+/*
+ * Closes one use of the mapping, and returns whether that was the last. The mapping has gone with
+ * its context if the device was reset, but UCX does not know that.
+ */
+static bool unmap(const view_t *view)
 {
-    sp_plain_t *mapping = &view->mapping;
+    const sp_plain_t *mapping = &view->mapping;
     bool gone = false;
     sp_scope_t scope;
     if (!mapping->start || sp_buffer_ask(mapping->start, mapping->buffer_id, &gone) || gone)
-        return;
-    if (!sp_context_enter(&view->context, &scope) && !sp_plain_close(mapping) &&
-        !sp_buffer_ask(mapping->start, mapping->buffer_id, &gone) && gone)
-        mapping->start = 0;
+        return false;
+    if (!sp_context_enter(&view->context, &scope) && !sp_plain_close(mapping))
+        sp_buffer_ask(mapping->start, mapping->buffer_id, &gone);
     sp_context_leave(scope);
-    sp_remote_unmappings += view->key.probe != 0;
+    sp_remote_unmappings += gone;
+    return gone;
 }
 
 /* ---- Views ---- */
@@ -144,10 +155,10 @@ static streampool_status_t open_view(sp_remote_t *remote, const sp_key_t *key, s
         return status;
     ucs_status_t result =
         sp_ucx.ucp_ep_rkey_unpack(remote->ways[key->medium].endpoint, key->remote, rkey);
-    if (result)
-        unmap(view);
-    else
+    if (!result)
         view->rkey = *rkey;
+    else if (unmap(view))
+        view->mapping.start = 0;
     return sp_ucx_status(result, "ucp_ep_rkey_unpack");
 }
 
@@ -172,11 +183,8 @@ static streampool_status_t reach(sp_remote_t *remote, const sp_key_t *key, sp_co
                                  ucp_rkey_h *rkey)
 {
     way_t *way = &remote->ways[key->medium];
-    const sp_key_t *probe = sp_remote_key(remote, key->probe);
     streampool_status_t status =
         way->endpoint ? STREAMPOOL_SUCCESS : sp_fabric_connect(key, &way->endpoint);
-    if (!status && probe && probe->medium == key->medium)
-        status = open_view(remote, probe, context, rkey);
     return status ? status : open_view(remote, key, context, rkey);
 }
 
@@ -258,12 +266,48 @@ void sp_remote_cut(sp_remote_t *remote, sp_medium_t medium)
         if (view->rkey && view->key.medium == medium) {
             sp_ucx.ucp_rkey_destroy(view->rkey);
             view->rkey = NULL;
-            unmap(view);
+            if (unmap(view))
+                view->mapping.start = 0;
         }
     }
 }
 
 /* ---- Lifetime ---- */
+
+/* Also true of a process that its parent has not yet reaped. */
+static bool has_exited(uint64_t process_id)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%" PRIu64 "/exe", process_id);
+    return readlink(path, (char[1]){0}, 1) < 0 && errno == ENOENT;
+}
+
+/*
+ * Only UCX 1.22 unmaps when an endpoint closes. Other releases would keep a peer's memory taken for
+ * ever. A peer that is still running needs that memory anyway, and may connect again. Once the peer
+ * has exited, we close UCX's use of the mapping, and see to it that UCX never meets it again.
+ */
+static void unmap_those_that_exited(sp_task_t *watch)
+{
+    SP_LIST_EACH (each, &remotes)
+        SP_LIST_EACH (link, &remote_at(each)->views) {
+            view_t *view = view_at(link);
+            if (view->rkey || view->is_stale || !view->mapping.start)
+                continue;
+            if ((view->is_stale = has_exited(view->key.process_id)))
+                unmap(view);
+            else
+                sp_task_at(watch, sp_now() + WATCH_TIME);
+        }
+}
+
+static void watch_for_exits(void)
+{
+    static sp_task_t watch;
+    if (!watch.run)
+        sp_task_init(&watch, unmap_those_that_exited);
+    sp_task_soon(&watch);
+}
 
 sp_remote_t *sp_remote_acquire(sp_identity_t identity)
 {
@@ -295,5 +339,7 @@ void sp_remote_release(sp_remote_t *remote)
     if (sp_list_is_empty(&remote->views)) {
         sp_list_remove(&remote->in_process);
         free(remote);
+    } else {
+        watch_for_exits();
     }
 }

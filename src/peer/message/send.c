@@ -220,8 +220,6 @@ static void lend(streampool_peer_t *peer, piece_t *piece)
     uint64_t address = piece->slots.count
                            ? region->key.start + piece->slots.first * region->slot_size
                            : (uintptr_t)piece->send->transfer.buffer.address + piece->part.offset;
-    if (region->probe)
-        send_key(peer, &region->probe->key);
     send_key(peer, &region->key);
     sp_channel_tell(peer, (sp_packet_t){.kind = SP_PACKET_PIECE,
                                         .flags = piece->slots.count ? 0 : SP_FLAG_DIRECT,

@@ -104,8 +104,7 @@ typedef struct sp_key {
     uint32_t region;
     uint32_t medium;
     uint64_t start, size;
-    uint32_t process_id;
-    uint32_t probe;             /* of device memory: the region that UCX must be shown first */
+    uint64_t process_id;
     CUipcMemHandle handle;      /* of device memory */
     unsigned char remote[1024]; /* UCX's packed key */
     unsigned char worker[8192]; /* UCX's address */

@@ -176,8 +176,8 @@ static const struct setting {
     {SP_MEDIA, "PROTO_ENABLE", "y"},
     /* Without NVLink, UCX would turn this off. */
     {SP_MEDIUM_IPC, "CUDA_IPC_ENABLE_GET_ZCOPY", "on"},
-    /* UCX would keep a peer's memory mapped for ever. Our own mapping makes each of UCX's cheap. */
-    {SP_MEDIUM_IPC, "CUDA_IPC_CACHE", "n"},
+    /* Else UCX closes its mapping after each fetch, and any close waits for the whole device. */
+    {SP_MEDIUM_IPC, "CUDA_IPC_CACHE", "y"},
     /* Even the smallest piece goes by cuda_ipc. */
     {SP_MEDIUM_IPC, "ZCOPY_THRESH", "0"},
     /* To see whether it could stage on the device, UCX would call cuMemFree, which waits. */
