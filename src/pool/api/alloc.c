@@ -100,7 +100,7 @@ SP_INLINE streampool_status_t on_default_stream(void **ptr, size_t size, bool pl
     sp_arena_t *home = sp_this_thread.home;
     if (SP_LIKELY(home && sp_size_is_valid(ptr, size) && !sp_gate_has_captures() &&
                   !sp_trace_may_be_on() && sp_thread_is_in_context(home->origin.context_id) &&
-                  (!sp_gate_is_closed() || sp_blocking_streams_run()) &&
+                  (!sp_gate_may_miss_captures() || sp_blocking_streams_run()) &&
                   sp_arena_try_as_owner(home))) {
         uint64_t address = sp_arena_take(
             home, plain ? sp_shape_plain(size) : (sp_shape_t){size, SP_GRAIN, .plain = false});

@@ -27,12 +27,18 @@ SP_INLINE bool sp_gate_has_captures(void)
     return SP_UNLIKELY(SP_LOAD(sp_gate.captures));
 }
 
-/* Whether a capture may be running. */
-SP_INLINE bool sp_gate_is_closed(void)
+/* Whether a capture could run without the pool's knowing. */
+SP_INLINE bool sp_gate_may_miss_captures(void)
 {
     bool unannounced = SP_LOAD(sp_option_numbers[SP_OPTION_CAPTURES]) == SP_CAPTURES_DETECT ||
                        SP_LOAD(sp_gate.distrustful);
-    return (unannounced && !SP_LOAD(sp_gate.preloaded)) || sp_gate_has_captures();
+    return unannounced && !SP_LOAD(sp_gate.preloaded);
+}
+
+/* Whether a capture may be running. */
+SP_INLINE bool sp_gate_is_closed(void)
+{
+    return sp_gate_may_miss_captures() || sp_gate_has_captures();
 }
 
 /*

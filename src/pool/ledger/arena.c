@@ -15,8 +15,9 @@ uint64_t sp_arena_cut(sp_arena_t *arena, sp_range_t *range, sp_shape_t shape)
     return range ? sp_arena_issue(arena, range, shape.size) : 0;
 }
 
-uint64_t sp_arena_carve(sp_arena_t *arena, sp_shape_t shape)
+uint64_t sp_arena_carve(sp_arena_t *arena, uint64_t requested, uint64_t alignment)
 {
+    sp_shape_t shape = {.size = requested, .alignment = alignment};
     uint64_t size = sp_cache_round(shape.size);
     sp_range_t *range = sp_cache_find(&arena->cache, size);
     if (SP_UNLIKELY(range && sp_range_gap(range, shape.alignment) + size > sp_range_size(range)))

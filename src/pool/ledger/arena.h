@@ -138,8 +138,8 @@ SP_INLINE uint64_t sp_arena_issue(sp_arena_t *arena, sp_range_t *block, uint64_t
 /* Cuts a block from a cached range that is large enough. Returns its address, or 0 on failure. */
 uint64_t sp_arena_cut(sp_arena_t *arena, sp_range_t *range, sp_shape_t shape);
 
-/* The same from any cached range, or 0 if there is no room. */
-uint64_t sp_arena_carve(sp_arena_t *arena, sp_shape_t shape);
+/* The same from any cached range, or 0. A whole shape would cost the fast path six stores. */
+uint64_t sp_arena_carve(sp_arena_t *arena, uint64_t requested, uint64_t alignment);
 
 /* The same, trying the shelves first. */
 SP_INLINE uint64_t sp_arena_take(sp_arena_t *arena, sp_shape_t shape)
@@ -147,7 +147,7 @@ SP_INLINE uint64_t sp_arena_take(sp_arena_t *arena, sp_shape_t shape)
     sp_range_t *block =
         shape.alignment == SP_GRAIN ? sp_cache_unshelve(&arena->cache, shape.size) : NULL;
     return SP_LIKELY(block) ? sp_arena_issue(arena, block, shape.size)
-                            : sp_arena_carve(arena, shape);
+                            : sp_arena_carve(arena, shape.size, shape.alignment);
 }
 
 /* Frees a block that has no use into the cache. Returns sp_arena_wants_fence(). */
