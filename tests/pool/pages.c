@@ -50,14 +50,19 @@ TEST(chunks_make_room_during_a_capture_and_leave_it_whole)
     assert_true(stats().slabs_returned > 0);
 }
 
+static void free_behind_stuck_work(size_t size)
+{
+    CUstream slow = create_stream();
+    void *block = allocate(size, slow);
+    sim_block(slow);
+    fill(block, size, 1, slow);
+    assert_ok(streampool_free_async(block, slow));
+}
+
 TEST(a_chunk_with_queued_work_is_not_unmapped)
 {
     NEEDS_SIMULATOR();
-    CUstream slow = create_stream();
-    void *first = allocate(64 * MIB, slow);
-    sim_block(slow);
-    fill(first, 64 * MIB, 1, slow);
-    assert_ok(streampool_free_async(first, slow));
+    free_behind_stuck_work(64 * MIB);
     assert_non_null(allocate(200 * MIB, PER_THREAD));
     assert_int_equal(stats().reserved_bytes, 264 * MIB);
 }
@@ -65,11 +70,7 @@ TEST(a_chunk_with_queued_work_is_not_unmapped)
 TEST(the_checker_catches_a_pool_that_unmaps_before_the_fence_has_completed)
 {
     NEEDS_SIMULATOR();
-    CUstream slow = create_stream();
-    void *first = allocate(64 * MIB, slow);
-    sim_block(slow);
-    fill(first, 64 * MIB, 1, slow);
-    assert_ok(streampool_free_async(first, slow));
+    free_behind_stuck_work(64 * MIB);
     sim_inject("cuEventQuery", 0, 1, CUDA_SUCCESS);
     assert_non_null(allocate(200 * MIB, PER_THREAD));
     assert_true(sim_violations() > 0);
