@@ -107,7 +107,7 @@ streampool_status_t sp_tagged_free_survivor(void *ptr)
 static uint64_t within_allowance(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
-    uint64_t spare = sp_pages_free_bytes(&pool->pages) + sp_pending_sweepable(pool);
+    uint64_t spare = sp_totals_spare_for_pages(pool);
     uint64_t allowed = sp_allowance_for_spare_bytes(pool);
     uint64_t keep = spare > allowed ? sp_less(pool->pages.bytes, spare) + allowed : UINT64_MAX;
     sp_pool_unlock(pool);

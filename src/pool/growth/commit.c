@@ -10,8 +10,6 @@
 #include "store/backing.h"
 #include "trace/trace.h"
 
-#define NO_ROOM STREAMPOOL_ERROR_OUT_OF_MEMORY
-
 /* Addresses cost nothing on the device, and two bytes on the host for each page. */
 #define SPACE_SIZE (64 * SP_GIB)
 
@@ -49,7 +47,7 @@ static streampool_status_t give_up_on_pages(sp_pool_t *pool, streampool_status_t
     if (pool->pages.bytes)
         return status;
     pool->reserve.why_plain = pool->commits.paging.lack = lack;
-    return NO_ROOM;
+    return SP_NO_ROOM;
 }
 
 /* ---- Addresses ---- */
@@ -63,7 +61,7 @@ static streampool_status_t add_space_unlocking(const sp_refill_t *refill)
     sp_pool_unlock(pool);
     streampool_status_t status = sp_paged_reserve(addresses.size, SP_TIER_ZONE, &addresses.start);
     sp_pool_lock(pool);
-    if (status == NO_ROOM || (status && sp_paged_were_refused()))
+    if (status == SP_NO_ROOM || (status && sp_paged_were_refused()))
         return give_up_on_pages(pool, status,
                                 "the driver would reserve no addresses; see ulimit -v");
     if (status || sp_space_add(pool, addresses, sp_tier_for(refill->shape.size)))
@@ -80,7 +78,7 @@ static streampool_status_t find_site_unlocking(const sp_refill_t *refill, bool a
     if ((*site = sp_site_choose(refill, alone)).vacant)
         return STREAMPOOL_SUCCESS;
     streampool_status_t status = add_space_unlocking(refill);
-    return status || (*site = sp_site_choose(refill, alone)).vacant ? status : NO_ROOM;
+    return status || (*site = sp_site_choose(refill, alone)).vacant ? status : SP_NO_ROOM;
 }
 
 /* ---- Chunks ---- */
@@ -167,7 +165,7 @@ static streampool_status_t commit_at_unlocking(const sp_refill_t *refill, sp_sit
         sp_shrink_pages_unlocking(pool, sp_ceiling_excess(pool, size), site.block);
     if (status || size > sp_allowance_room(pool)) {
         sp_pages_vacate(pool, coming);
-        return status ? status : NO_ROOM;
+        return status ? status : SP_NO_ROOM;
     }
     return fill_unlocking(pool, coming, chunk_size);
 }
@@ -177,12 +175,12 @@ static streampool_status_t commit_at_unlocking(const sp_refill_t *refill, sp_sit
 static streampool_status_t commit_and_cut_unlocking(sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
-    streampool_status_t status = NO_ROOM;
-    for (int alone = 0; alone <= 1 && status == NO_ROOM; alone++) {
+    streampool_status_t status = SP_NO_ROOM;
+    for (int alone = 0; alone <= 1 && status == SP_NO_ROOM; alone++) {
         sp_site_t site;
         uint64_t at_hand = sp_pages_free_bytes(&pool->pages) + pool->totals.cached_in_arenas;
         if (refill->span > sp_allowance_room(pool) + at_hand)
-            return NO_ROOM;
+            return SP_NO_ROOM;
         if ((status = find_site_unlocking(refill, alone, &site)) ||
             (status = commit_at_unlocking(refill, site)))
             return status;

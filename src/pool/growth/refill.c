@@ -38,9 +38,6 @@
 #include "pool/order/watch.h"
 #include "pool/pool.h"
 
-/* A source's answer, with no message, when the next source should try. */
-#define NO_ROOM STREAMPOOL_ERROR_OUT_OF_MEMORY
-
 /* Much is pending: more than both this and a quarter of the pool, or very many batches. */
 #define MUCH_PENDING (64 * SP_MIB)
 enum {
@@ -112,7 +109,7 @@ static streampool_status_t from_quiet_streams(sp_refill_t *refill)
     sp_pool_lock(pool);
     bool can_fence = sp_gate_allows_fences() && sp_wait_can_be_a_fence(pool);
     if ((refill->shape.independent && !can_fence) || !sp_quiet_is_excessive(pool))
-        return unlock(refill, NO_ROOM);
+        return unlock(refill, SP_NO_ROOM);
     sp_quiet_defer(pool, false);
     if (can_fence) {
         sp_pool_unlock(pool);
@@ -135,7 +132,7 @@ static bool take_over_unlocking(const sp_refill_t *refill, uint64_t span)
 static streampool_status_t from_another_stream(sp_refill_t *refill)
 {
     if (!refill->arena)
-        return NO_ROOM;
+        return SP_NO_ROOM;
     sp_pool_lock(refill->pool);
     take_over_unlocking(refill, refill->span);
     return unlock(refill, sp_cut(refill));
@@ -144,10 +141,10 @@ static streampool_status_t from_another_stream(sp_refill_t *refill)
 /* Streams that allocate side by side leave each other's neighbours pending. */
 static streampool_status_t from_several_streams(sp_refill_t *refill)
 {
-    streampool_status_t status = NO_ROOM;
+    streampool_status_t status = SP_NO_ROOM;
     sp_pool_lock(refill->pool);
     int pieces = refill->arena && refill->span <= largest_possible(refill) ? PIECES : 0;
-    while (status == NO_ROOM && pieces-- > 0 &&
+    while (status == SP_NO_ROOM && pieces-- > 0 &&
            take_over_unlocking(refill, sp_max(refill->span / PIECES, SP_GRAIN)))
         status = sp_cut(refill);
     return unlock(refill, status);
@@ -157,28 +154,28 @@ static streampool_status_t from_other_streams_if_much_is_pending(sp_refill_t *re
 {
     sp_pool_t *pool = refill->pool;
     if (refill->shape.independent)
-        return NO_ROOM;
+        return SP_NO_ROOM;
     sp_pool_lock(pool);
     bool much = pool->totals.pending > sp_max(MUCH_PENDING, sp_totals_reserved(pool) / 4);
     bool many = pool->batches.count > MANY_BATCHES;
     sp_pool_unlock(pool);
-    streampool_status_t status = much || many ? from_another_stream(refill) : NO_ROOM;
-    return much && status == NO_ROOM ? from_several_streams(refill) : status;
+    streampool_status_t status = much || many ? from_another_stream(refill) : SP_NO_ROOM;
+    return much && status == SP_NO_ROOM ? from_several_streams(refill) : status;
 }
 
 /* Other threads may go on freeing for ever, so this waits only for what they have freed so far. */
 static streampool_status_t from_deferred_frees(sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
-    streampool_status_t status = NO_ROOM;
+    streampool_status_t status = SP_NO_ROOM;
     sp_pool_lock(pool);
     bool excessive = sp_deferred_is_excessive(pool);
     sp_pool_unlock(pool);
     if (!excessive || refill->shape.independent || is_hopeless(refill))
-        return NO_ROOM;
+        return SP_NO_ROOM;
     sp_pool_lock(pool);
     uint64_t last_serial = pool->batches.serial;
-    for (bool all = false; status == NO_ROOM && !all && sp_deferred_is_excessive(pool);)
+    for (bool all = false; status == SP_NO_ROOM && !all && sp_deferred_is_excessive(pool);)
         if (!(status = sp_defer_await_unlocking(pool, last_serial, &all)))
             status = sp_cut(refill);
     return unlock(refill, status);
@@ -198,8 +195,8 @@ static streampool_status_t make_room_unlocking(sp_pool_t *pool)
 static streampool_status_t cut_from_new_slab(sp_refill_t *refill, sp_slab_t *slab)
 {
     streampool_status_t status = sp_cut(refill);
-    return status == NO_ROOM && slab->state == SP_SLAB_IDLE ? sp_cut_from_idle(refill, slab)
-                                                            : status;
+    return status == SP_NO_ROOM && slab->state == SP_SLAB_IDLE ? sp_cut_from_idle(refill, slab)
+                                                               : status;
 }
 
 static streampool_status_t grow_and_cut_unlocking(sp_refill_t *refill)
@@ -207,14 +204,14 @@ static streampool_status_t grow_and_cut_unlocking(sp_refill_t *refill)
     sp_pool_t *pool = refill->pool;
     sp_slab_t *slab = NULL;
     streampool_status_t status = sp_grow_measure_unlocking(pool);
-    if (status || (status = sp_grow_initially_unlocking(pool, refill->shape, &slab)) != NO_ROOM)
+    if (status || (status = sp_grow_initially_unlocking(pool, refill->shape, &slab)) != SP_NO_ROOM)
         return status ? status : cut_from_new_slab(refill, slab);
     if (sp_reserve_is_paged(pool, refill->shape) &&
-        (status = sp_commit_unlocking(refill)) != NO_ROOM)
+        (status = sp_commit_unlocking(refill)) != SP_NO_ROOM)
         return status;
     if (sp_reserve_is_paged(pool, refill->shape) &&
         (!refill->last_resort || refill->shape.independent))
-        return NO_ROOM;
+        return SP_NO_ROOM;
     status = sp_grow_unlocking(pool, refill->shape, &slab);
     return status ? status : cut_from_new_slab(refill, slab);
 }
@@ -228,7 +225,7 @@ static streampool_status_t grow(sp_refill_t *refill, bool return_idle_slabs)
     if (!refill->shape.plain)
         sp_commit_choose_backing_unlocking(pool);
     streampool_status_t status = sp_cut(refill); /* the thread before may have made room */
-    if (status == NO_ROOM) {
+    if (status == SP_NO_ROOM) {
         status = return_idle_slabs ? make_room_unlocking(pool) : STREAMPOOL_SUCCESS;
         if (!status)
             status = grow_and_cut_unlocking(refill);
@@ -248,10 +245,10 @@ static streampool_status_t from_own_arena_by_way_of_reserve(sp_refill_t *refill)
     sp_arena_t *arena = refill->arena;
     sp_pool_lock(pool);
     if (!sp_reserve_is_paged(pool, refill->shape) || !arena || !sp_arena_may_hold_a_chunk(arena))
-        return unlock(refill, NO_ROOM);
+        return unlock(refill, SP_NO_ROOM);
     sp_ceiling_note_demand(pool, refill->span);
     if (!sp_ceiling_excess(pool, sp_plain_pages(refill->span)))
-        return unlock(refill, NO_ROOM);
+        return unlock(refill, SP_NO_ROOM);
     sp_pool_unlock(pool);
     sp_fence_hand_back(arena, SP_HAND_BACK_ALL);
     sp_pool_lock(pool);
@@ -278,17 +275,17 @@ static streampool_status_t from_larger_slab(sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
     if (refill->shape.independent)
-        return NO_ROOM;
+        return SP_NO_ROOM;
     sp_pool_lock(pool);
     sp_slab_t *slab = sp_slab_find_idle(pool, refill->span);
     if (slab && !sp_allowance_covers(pool, slab->memory.size)) {
         sp_pool_unlock(pool);
         if (!sp_wait_would_be_endless(pool))
-            return NO_ROOM;
+            return SP_NO_ROOM;
         sp_pool_lock(pool);
         slab = sp_slab_find_idle(pool, refill->span);
     }
-    return unlock(refill, slab ? sp_cut_from_idle(refill, slab) : NO_ROOM);
+    return unlock(refill, slab ? sp_cut_from_idle(refill, slab) : SP_NO_ROOM);
 }
 
 static streampool_status_t sweep_unlocking(sp_refill_t *refill)
@@ -296,7 +293,7 @@ static streampool_status_t sweep_unlocking(sp_refill_t *refill)
     sp_pool_t *pool = refill->pool;
     bool worthwhile = sp_stats_any_unswept(pool) || pool->captures.bytes;
     streampool_status_t status = worthwhile ? sp_reclaim_sweep_unlocking(pool) : STREAMPOOL_SUCCESS;
-    if (status || (status = sp_cut(refill)) != NO_ROOM)
+    if (status || (status = sp_cut(refill)) != SP_NO_ROOM)
         return status;
     sp_pool_unlock(pool);
     status = grow(refill, true);
@@ -311,7 +308,7 @@ static streampool_status_t from_sweeps(sp_refill_t *refill)
     sp_pool_lock(pool);
     refill->loans_settled = pool->loans.settled;
     streampool_status_t status = sp_cut(refill);
-    for (int sweep = 0; status == NO_ROOM && sweep < SWEEPS; sweep++)
+    for (int sweep = 0; status == SP_NO_ROOM && sweep < SWEEPS; sweep++)
         if (sweep == 0 || sp_stats_any_unswept(pool) || sp_slab_idle_bytes(pool))
             status = sweep_unlocking(refill);
     sp_pool_unlock(pool);
@@ -322,8 +319,8 @@ static streampool_status_t from_sweeps(sp_refill_t *refill)
 static streampool_status_t from_transfers(sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
-    streampool_status_t status = NO_ROOM;
-    for (bool one_ended = true; status == NO_ROOM && one_ended;) {
+    streampool_status_t status = SP_NO_ROOM;
+    for (bool one_ended = true; status == SP_NO_ROOM && one_ended;) {
         sp_pool_lock(pool);
         one_ended = sp_loan_await_any_unlocking(pool);
         bool any_since_sweep = pool->loans.settled != refill->loans_settled;
@@ -336,7 +333,7 @@ static streampool_status_t from_transfers(sp_refill_t *refill)
 
 static streampool_status_t from_others(sp_refill_t *refill)
 {
-    return sp_reclaim_for_others(refill->pool) ? grow(refill, true) : NO_ROOM;
+    return sp_reclaim_for_others(refill->pool) ? grow(refill, true) : SP_NO_ROOM;
 }
 
 /* ---- In order ---- */
@@ -345,8 +342,8 @@ typedef streampool_status_t source_t(sp_refill_t *);
 
 static streampool_status_t from_first_of(sp_refill_t *refill, source_t *const *sources)
 {
-    streampool_status_t status = NO_ROOM;
-    for (; *sources && status == NO_ROOM; sources++)
+    streampool_status_t status = SP_NO_ROOM;
+    for (; *sources && status == SP_NO_ROOM; sources++)
         status = (*sources)(refill);
     return status;
 }
@@ -364,13 +361,13 @@ static streampool_status_t from_anywhere(sp_refill_t *refill)
     static source_t *const last_resorts[] = {from_larger_slab, from_sweeps, from_transfers,
                                              from_others, NULL};
     streampool_status_t status = from_own_batches_and_reserve(refill);
-    if (status != NO_ROOM || refill->span > refill->pool->device_bytes)
+    if (status != SP_NO_ROOM || refill->span > refill->pool->device_bytes)
         return status;
     sp_entrance_t entrance;
     if (!(status = sp_pool_enter(refill->pool, &entrance)))
         status = from_first_of(refill, usual);
     /* Another thread may have freed a fitting block just now, which is worth one more look. */
-    refill->last_resort = status == NO_ROOM;
+    refill->last_resort = status == SP_NO_ROOM;
     if (refill->last_resort)
         status = is_hopeless(refill) ? from_completed_batches(refill)
                                      : from_first_of(refill, last_resorts);
@@ -383,7 +380,8 @@ static streampool_status_t finish(sp_refill_t *refill, streampool_status_t statu
                                   uint64_t *address)
 {
     if (status)
-        return status == NO_ROOM ? sp_shortage_explain(refill->pool, refill->shape.size) : status;
+        return status == SP_NO_ROOM ? sp_shortage_explain(refill->pool, refill->shape.size)
+                                    : status;
     if (refill->wants_fence)
         sp_fence_hand_back(refill->arena, SP_HAND_BACK_EXCESS);
     *address = refill->address;
@@ -395,12 +393,12 @@ streampool_status_t sp_refill(sp_origin_t *origin, sp_shape_t shape, uint64_t *a
     sp_refill_t refill = {origin->pool, origin, origin->arena, shape,
                           .span = sp_shape_slab_size(shape)};
     streampool_status_t status = from_anywhere(&refill);
-    if (status != NO_ROOM)
+    if (status != SP_NO_ROOM)
         return finish(&refill, status, address);
 
     /* The handler's own calls can make this thread drop its reference to the arena. */
     sp_arena_retain(refill.arena);
-    while (status == NO_ROOM && sp_shortage_wants_retry(shape.size))
+    while (status == SP_NO_ROOM && sp_shortage_wants_retry(shape.size))
         status = from_anywhere(&refill);
     status = finish(&refill, status, address);
     sp_arena_release(refill.arena);

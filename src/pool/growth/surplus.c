@@ -98,8 +98,7 @@ static bool pages_were_missed(const sp_pool_t *pool)
 /* Whoever sets max_size has put that much aside for the pool. */
 static bool has_surplus_pages(const sp_pool_t *pool)
 {
-    uint64_t spare =
-        sp_min(pool->pages.bytes, sp_pages_free_bytes(&pool->pages) + sp_pending_sweepable(pool));
+    uint64_t spare = sp_min(pool->pages.bytes, sp_totals_spare_for_pages(pool));
     return spare > sp_allowance_room(pool) && !pool->allowance.limited &&
            !pool->surplus.keeps_pages && !sp_surplus_kept_pages(pool);
 }

@@ -44,8 +44,7 @@ static streampool_status_t cut_from_offer(sp_refill_t *refill, sp_offer_t offer,
     sp_slab_t *slab = offer.with_idle_slabs ? sp_reserve_split_better(pool, shape, row.size) : NULL;
     if (slab && sp_range_gap(slab->first, shape.alignment) + size <= slab->memory.size)
         row = (sp_row_t){slab->first, slab->memory.size};
-    streampool_status_t status =
-        row.first ? cut_from_row(refill, offer.heap, row) : STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    streampool_status_t status = row.first ? cut_from_row(refill, offer.heap, row) : SP_NO_ROOM;
     if (slab && sp_heap_has_chain(offer.heap, slab->first))
         sp_slab_regain_first(pool, slab->first);
     return status;
@@ -56,11 +55,11 @@ static streampool_status_t cut_for_arena(sp_refill_t *refill, uint64_t smallest)
     sp_arena_t *arena = refill->arena;
     sp_offer_t offers[SP_MOST_OFFERS];
     size_t count = sp_reserve_list_offers(refill->pool, refill->shape, refill->last_resort, offers);
-    streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    streampool_status_t status = SP_NO_ROOM;
     sp_arena_lock_and_account(arena);
     if (sp_arena_has_many_holes(arena))
         smallest = SP_CACHE_SMALL;
-    for (size_t i = 0; i < count && status == STREAMPOOL_ERROR_OUT_OF_MEMORY; i++)
+    for (size_t i = 0; i < count && status == SP_NO_ROOM; i++)
         status = cut_from_offer(refill, offers[i], smallest);
     sp_arena_account_and_unlock(arena);
     return status;
@@ -70,10 +69,10 @@ static streampool_status_t cut_for_arena(sp_refill_t *refill, uint64_t smallest)
 streampool_status_t sp_cut_best_fit(sp_refill_t *refill, uint64_t smallest)
 {
     bool plain = refill->shape.plain;
-    streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    streampool_status_t status = SP_NO_ROOM;
     if (refill->arena && (!plain || sp_allowance_covers(refill->pool, 0)))
         status = cut_for_arena(refill, smallest);
-    if (status == STREAMPOOL_ERROR_OUT_OF_MEMORY && (plain || !refill->arena))
+    if (status == SP_NO_ROOM && (plain || !refill->arena))
         status =
             sp_reserve_issue(refill->pool, refill->shape, refill->last_resort, &refill->address);
     return status;

@@ -1,7 +1,6 @@
 /*
  * Cutting a refill's block from the memory that is safe for the refill's stream: the stream's own
- * arena, and the reserve. If nothing fits, the status is STREAMPOOL_ERROR_OUT_OF_MEMORY with no
- * message.
+ * arena, and the reserve. If nothing fits, the status is SP_NO_ROOM.
  *
  * Everything here needs the pool's lock.
  */
@@ -9,6 +8,9 @@
 #define SP_POOL_LEDGER_CUT_H
 
 #include "pool/ledger/slab.h"
+
+/* The answer of a source of memory, with no message, when the next source should try. */
+#define SP_NO_ROOM STREAMPOOL_ERROR_OUT_OF_MEMORY
 
 /* One request that an arena's cache could not serve. growth/refill.c finds memory for it. */
 typedef struct sp_refill {

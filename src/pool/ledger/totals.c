@@ -48,6 +48,11 @@ uint64_t sp_totals_in_reserve(const sp_pool_t *pool)
            sp_pages_free_bytes(&pool->pages);
 }
 
+uint64_t sp_totals_spare_for_pages(const sp_pool_t *pool)
+{
+    return sp_pages_free_bytes(&pool->pages) + sp_pending_sweepable(pool);
+}
+
 static uint64_t live_beside(const sp_pool_t *pool, uint64_t cached_in_arenas)
 {
     return sp_less(sp_totals_reserved(pool),

@@ -44,6 +44,9 @@ void sp_totals_count_growth(sp_pool_t *pool);
 /* The reserve: the free ranges of split slabs and of pages, idle slabs, and whole slabs' rests. */
 uint64_t sp_totals_in_reserve(const sp_pool_t *pool);
 
+/* The most that could be free on pages after a sweep. Some pending bytes may lie in slabs. */
+uint64_t sp_totals_spare_for_pages(const sp_pool_t *pool);
+
 /* As of each arena's last accounting. */
 uint64_t sp_totals_live(const sp_pool_t *pool);
 
