@@ -234,6 +234,11 @@ HOOK(cuMemPoolTrimTo)(CUmemoryPool pool, size_t keep)
     return result;
 }
 
+static uint64_t threshold_in_whole_steps(const sp_standin_t *standin)
+{
+    return standin->threshold / SP_METER_STEP * SP_METER_STEP;
+}
+
 /*
  * At each synchronise, the driver gives back what its pools hold beyond their thresholds. Our pages
  * go back then only if they are many, as slabs do in a cudaFree. The rest is there for any call of
@@ -241,12 +246,13 @@ HOOK(cuMemPoolTrimTo)(CUmemoryPool pool, size_t keep)
  */
 static CUresult after_synchronising(CUresult result)
 {
+    if (result)
+        return result;
     EACH_STANDIN (each) {
-        if (result || !each->exists ||
-            each->meter.reserved <= each->threshold / SP_METER_STEP * SP_METER_STEP)
+        if (!each->exists || each->meter.reserved <= threshold_in_whole_steps(each))
             continue;
         pthread_mutex_lock(&lock); /* or the tag might pass to a new pool meanwhile */
-        bool fell = sp_meter_trim(&each->meter, each->threshold / SP_METER_STEP * SP_METER_STEP);
+        bool fell = sp_meter_trim(&each->meter, threshold_in_whole_steps(each));
         CUdevice device = each->device;
         pthread_mutex_unlock(&lock);
         if (fell)
