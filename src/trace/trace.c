@@ -94,8 +94,7 @@ static void take_totals(sp_total_t totals[SP_OP_COUNT])
     }
 }
 
-/* The exit has no later flush, so it gives a thread that was preempted a moment to fill its place.
- */
+/* The exit has no later flush, so the exit gives a preempted thread a moment to fill its place. */
 static bool is_filled(const place_t *place, uint64_t position)
 {
     for (uint64_t step = 0; SP_ACQUIRE(place->filled) != position + 1; step++) {

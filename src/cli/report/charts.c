@@ -108,8 +108,7 @@ void chart_lanes(FILE *page, const picture_t *picture, const table_t *threads)
     fputs("</svg>\n", page);
 }
 
-/* ---- The map. The slabs and the runs of pages lie end to end on one strip, which wraps into rows.
- * ---- */
+/* ---- The map: slabs and runs of pages, end to end on one strip that wraps into rows ---- */
 
 static void put_strip(FILE *page, double from, double to, const char *attribute, const char *value,
                       const char *title)

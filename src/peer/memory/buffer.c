@@ -10,8 +10,8 @@
 /* An order for a new block, which the buffer shares with the thread that fills the order. */
 typedef struct sp_order {
     sp_list_t link;
-    atomic_int
-        holders; /* the last frees the order; falling to 1 publishes the block and the fault */
+    /* The last holder frees the order. Falling to 1 publishes the block and the fault. */
+    atomic_int holders;
     sp_origin_t *recipient;
     size_t size;
     void *block;
