@@ -29,6 +29,36 @@ static const char *resolve_all(void *library, sp_dlsym_t lookup, sp_driver_t *dr
     return missing;
 }
 
+/* ---- Changes of a thread's context ---- */
+
+_Thread_local unsigned long long sp_known_context;
+static sp_driver_t unwrapped;
+
+void sp_known_context_forget(void)
+{
+    sp_known_context = 0;
+}
+
+static CUresult set_context(CUcontext context)
+{
+    sp_known_context_forget();
+    return unwrapped.context_set(context);
+}
+
+static CUresult push_context(CUcontext context)
+{
+    sp_known_context_forget();
+    return unwrapped.context_push(context);
+}
+
+static CUresult pop_context(CUcontext *context)
+{
+    sp_known_context_forget();
+    return unwrapped.context_pop(context);
+}
+
+/* ---- Opening ---- */
+
 /*
  * Calls the dynamic loader with no lock of ours held, because a library's constructor, which holds
  * the loader's lock, may be allocating. Threads may race here; the first to finish publishes.
@@ -52,7 +82,10 @@ static streampool_status_t load(void)
     }
     pthread_mutex_lock(&publish_lock);
     if (!SP_LOAD(is_open)) {
-        sp_cuda = driver;
+        sp_cuda = unwrapped = driver;
+        sp_cuda.context_set = set_context;
+        sp_cuda.context_push = push_context;
+        sp_cuda.context_pop = pop_context;
         is_simulated = simulated;
         SP_RELEASE(is_open, true);
     }
@@ -94,5 +127,6 @@ streampool_status_t sp_driver_status(CUresult result, const char *call)
 static void forget(void)
 {
     publish_lock = SP_FRESH_MUTEX;
+    sp_known_context_forget();
 }
 SP_IN_FORKED_CHILD(forget)

@@ -104,6 +104,14 @@ typedef struct sp_driver {
 extern sp_driver_t sp_cuda __attribute__((visibility("hidden")));
 
 /*
+ * The id of the thread's current context, or 0 if the driver has to be asked. Every change of
+ * context must forget the id. The table's functions do, and so do the preload's hooks, which is why
+ * the id is only ever set under the preload.
+ */
+extern _Thread_local unsigned long long sp_known_context __attribute__((visibility("hidden")));
+SP_PRIVATE_API void sp_known_context_forget(void);
+
+/*
  * Opens the driver without initialising CUDA. On NULL the status is STREAMPOOL_ERROR_NO_DRIVER,
  * the last error says why, and a later call tries again.
  */

@@ -1,7 +1,19 @@
-/* The hooks on contexts: who may reach a pool's memory, and when that memory goes. */
+/* The hooks on contexts: which is current, who may reach a pool's memory, and when that goes. */
 #include "pool/private.h"
 #include "preload/captures.h"
 #include "preload/copies.h"
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the list brings its own
+#define SWITCH(symbol, parameters, arguments)                                                      \
+    CUresult hook_##symbol parameters                                                              \
+    {                                                                                              \
+        SP_HOOK_BEGIN(sp_real.real_##symbol, SP_UNWRAP arguments);                                 \
+        sp_known_context_forget();                                                                 \
+        return sp_real.real_##symbol arguments;                                                    \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
+
+SP_SWITCHING_HOOKS(SWITCH)
 
 HOOK(cuCtxEnablePeerAccess)(CUcontext peer, unsigned flags)
 {
@@ -17,6 +29,7 @@ HOOK(cuCtxEnablePeerAccess)(CUcontext peer, unsigned flags)
 
 #define MAKES_CONTEXT(real, context, ...)                                                          \
     SP_HOOK_BEGIN(real, context, __VA_ARGS__);                                                     \
+    sp_known_context_forget();                                                                     \
     CUresult result = (real)(context, __VA_ARGS__);                                                \
     if (sp_hook_made_room(result, 0))                                                              \
         result = (real)(context, __VA_ARGS__);                                                     \

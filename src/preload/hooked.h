@@ -9,6 +9,9 @@
 #include <stdint.h>
 
 /* cuda.h turns these names into those of later versions, and we hook the first versions too. */
+#undef cuCtxCreate
+#undef cuCtxPopCurrent
+#undef cuCtxPushCurrent
 #undef cuGraphAddNode
 #undef cuMemcpy3DBatchAsync
 #undef cuMemcpyBatchAsync
@@ -95,6 +98,13 @@
 #define SP_WORDS_9(type) SP_WORDS_8(type), type i
 #define SP_WORDS_10(type) SP_WORDS_9(type), type j
 #define SP_WORDS_11(type) SP_WORDS_10(type), type k
+
+/* These change the thread's context, and need no more of us. */
+#define SP_SWITCHING_HOOKS(X) \
+    SP_WORDS(X, cuCtxSetCurrent, 1) SP_WORDS(X, cuCtxPushCurrent, 1) SP_WORDS(X, cuCtxPushCurrent_v2, 1) \
+    SP_WORDS(X, cuCtxPopCurrent, 1) SP_WORDS(X, cuCtxPopCurrent_v2, 1) SP_WORDS(X, cuCtxCreate, 3) \
+    SP_WORDS(X, cuGLCtxCreate, 3) SP_WORDS(X, cuGLCtxCreate_v2, 3) \
+    SP_WORDS(X, cuVDPAUCtxCreate, 5) SP_WORDS(X, cuVDPAUCtxCreate_v2, 5)
 
 /* These can fail for want of device memory, and are then tried again after making room. */
 #define SP_RETRYING_HOOKS(X) \
@@ -203,6 +213,7 @@ typedef struct sp_copy_3d sp_copy_3d_t;
 #define SP_UNWRAP(...) __VA_ARGS__
 #define SP_HOOKS(X)                                                                                \
     SP_HAND_WRITTEN_HOOKS(X)                                                                       \
+    SP_SWITCHING_HOOKS(X)                                                                          \
     SP_RETRYING_HOOKS(X) SP_LAUNCH_HOOKS(X) SP_SYNCHRONISING_HOOKS(X) SP_COPY_HOOKS(X)
 
 #endif

@@ -24,6 +24,13 @@ __global__ void store(int *place, int value)
     *place = value;
 }
 
+__global__ void store_late(int *place, int value)
+{
+    for (const long long start = clock64(); clock64() - start < 200'000'000;)
+        continue;
+    *place = value;
+}
+
 int load(const int *place)
 {
     int value = -1;
@@ -161,6 +168,27 @@ void async_blocks_survive_a_reset()
     EXPECT_OK(cudaFreeAsync(later, nullptr));
 }
 
+// Each context has default streams of its own, which do not follow those of another context.
+void a_change_of_context_by_the_runtime_is_seen()
+{
+    CUcontext other = nullptr;
+    int *block = nullptr;
+    EXPECT_OK(cuCtxCreate(&other, nullptr, 0, 0));
+    for (int warm_up = 0; warm_up < 2000; warm_up++) {
+        EXPECT_OK(cudaMallocAsync(&block, sizeof *block, cudaStreamPerThread));
+        if (warm_up == 1999)
+            store_late<<<1, 1, 0, cudaStreamPerThread>>>(block, 1);
+        EXPECT_OK(cudaFreeAsync(block, cudaStreamPerThread));
+    }
+    EXPECT_OK(cudaSetDevice(0));
+    EXPECT_OK(cudaMallocAsync(&block, sizeof *block, cudaStreamPerThread));
+    store<<<1, 1, 0, cudaStreamPerThread>>>(block, 2);
+    EXPECT_OK(cuCtxSynchronize_v2(other));
+    EXPECT(load(block) == 2);
+    EXPECT_OK(cudaFreeAsync(block, cudaStreamPerThread));
+    EXPECT_OK(cuCtxDestroy(other));
+}
+
 void reset()
 {
     for (int round = 0; round < 2; round++) {
@@ -194,6 +222,7 @@ int main()
     mapped_host_memory();
     other_allocators_get_freed_memory();
     a_capture_gets_allocation_nodes();
+    a_change_of_context_by_the_runtime_is_seen();
     async_blocks_survive_a_reset();
     reset();
     sticky_error();

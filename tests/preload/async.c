@@ -53,6 +53,39 @@ TEST(every_kind_of_stream_is_served_from_pages_with_no_wait)
     assert_int_equal(stats().paged_bytes, stats().reserved_bytes);
 }
 
+/* Allocates on the default stream until that is quick, and returns the block that keeps coming. */
+static CUdeviceptr favourite_block(void)
+{
+    CUdeviceptr address = 0;
+    for (int warm_up = 0; warm_up < 2000; warm_up++)
+        EXPECT_OK(cuMemAllocAsync(&address, KIB, STREAM) || cuMemFreeAsync(address, STREAM));
+    return address;
+}
+
+TEST(a_warm_pair_makes_no_driver_call)
+{
+    NEEDS_SIMULATOR();
+    favourite_block();
+    size_t before = sim_thread_calls();
+    favourite_block();
+    assert_int_equal(sim_thread_calls(), before);
+}
+
+TEST(every_change_of_context_is_followed)
+{
+    CUdeviceptr here = favourite_block();
+    CUcontext other = create_context(0);
+    CUdeviceptr there = favourite_block();
+    assert_int_not_equal(here, there);
+    assert_ok(cuCtxSetCurrent(test_context));
+    assert_int_equal(favourite_block(), here);
+    assert_ok(cuCtxPushCurrent(other));
+    assert_int_equal(favourite_block(), there);
+    assert_ok(cuCtxPopCurrent(NULL));
+    assert_int_equal(favourite_block(), here);
+    assert_ok(cuCtxDestroy(other));
+}
+
 TEST(max_size_holds)
 {
     assert_ok(streampool_set_option("max_size", "64MiB"));
@@ -207,6 +240,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ASYNC_TEST(every_kind_of_stream_is_served_from_pages_with_no_wait),
+        ASYNC_TEST(a_warm_pair_makes_no_driver_call),
+        ASYNC_TEST(every_change_of_context_is_followed),
         ASYNC_TEST(max_size_holds),
         ASYNC_TEST(the_option_and_a_plain_backing_leave_the_calls_to_the_driver),
         ASYNC_TEST(an_initial_slab_does_too),

@@ -165,7 +165,7 @@ streampool_status_t sp_thread_default_arena(sp_pool_t *pool, sp_arena_t **arena)
     streampool_status_t status =
         *arena ? STREAMPOOL_SUCCESS : open_default_arena(self, pool, arena);
     self->home = self->life == SP_LIFE_RUNNING ? *arena : NULL;
-    self->watched_context = SP_LOAD(pool->door.watched) ? pool->context.handle : NULL;
+    self->home_is_watched = SP_LOAD(pool->door.watched);
     self->has_several_contexts = self->arenas && self->arenas->next_of_thread;
     return status;
 }

@@ -10,7 +10,7 @@ typedef struct sp_thread {
      * The arena of the default stream that the thread used last. NULL once the thread is exiting.
      */
     sp_arena_t *home;
-    CUcontext watched_context; /* that arena's, if the preload will report its end; else NULL */
+    bool home_is_watched;      /* the preload will report the end of that arena's context */
     bool has_several_contexts; /* so a free must ask which context is current */
     bool was_capturing;        /* the default stream, when last asked; so a free must ask again */
     sp_life_t life;
@@ -21,16 +21,17 @@ typedef struct sp_thread {
 extern _Thread_local sp_thread_t sp_this_thread __attribute__((visibility("hidden")));
 
 /*
- * Whether the context of the thread's home, which has this id, is current. A handle is quicker to
- * ask for than an id, but stays the same through a reset. So with a watched context, the caller
- * must also see that the pool has not been retired, as by passing the arena's lock as its owner.
+ * Whether the context of the thread's home, which has this id, is current. Under the preload the
+ * answer is remembered, even through a reset. So the caller must also see that the pool has not
+ * been retired, as by passing the arena's lock as its owner.
  */
 SP_INLINE bool sp_thread_is_in_context(unsigned long long id)
 {
-    CUcontext current;
-    CUcontext watched = sp_this_thread.watched_context;
-    return watched ? sp_cuda.context_get(&current) == CUDA_SUCCESS && current == watched
-                   : sp_context_is_current(id);
+    if (!sp_this_thread.home_is_watched)
+        return sp_context_is_current(id);
+    if (SP_UNLIKELY(sp_known_context != id) && sp_context_is_current(id))
+        sp_known_context = id;
+    return sp_known_context == id;
 }
 
 /*
