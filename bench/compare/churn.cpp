@@ -87,8 +87,8 @@ void run(const Case &test)
                                                     : test.group.c_str();
         std::printf("| %s | %u | %u | %.0f | %.0f | %.0f | %.0f | %.1f | %.0f | %.0f |\n", label,
                     test.config.live, test.config.threads, ours.median_ns, peers.pool, peers.arena,
-                    peers.async, peers.fastest() / ours.median_ns, double(ours.live_bytes) / MiB,
-                    double(reserved) / MiB);
+                    peers.async, peers.fastest() / ours.median_ns,
+                    double(ours.peak_live_bytes) / MiB, double(reserved) / MiB);
         std::fflush(stdout);
     }
 }
@@ -101,7 +101,7 @@ void run_groups(const std::vector<std::string> &groups)
                          [&](auto &test) { return test.group == group; }))
             throw std::runtime_error("the groups are small, large, remote and explicit");
     std::puts("| case | blocks | threads | streampool | RMM pool | RMM arena | cudaMallocAsync "
-              "| times faster | live MiB | reserved MiB |\n"
+              "| times faster | peak live MiB | reserved MiB |\n"
               "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
     for (const Case &test : cases)
         if (groups.empty() || std::count(groups.begin(), groups.end(), test.group))

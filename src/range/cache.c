@@ -21,7 +21,7 @@ sp_range_t *sp_cache_find_for(sp_cache_t *cache, uint64_t size, uint64_t span)
 {
     const sp_heap_t *fine = &cache->heaps[SP_TIER_FINE];
     sp_range_t *found = sp_heap_find(&cache->heaps[sp_tier_for(size)], span);
-    if (found || cache->bytes < span)
+    if (found || cache->bytes < span || sp_cache_spares_shelves(cache, size))
         return found;
     merge_shelves(cache, sp_cache_class(TINY) + 1);
     if ((found = sp_heap_find(fine, span)))
@@ -66,7 +66,7 @@ static void evict_from(sp_cache_t *cache, sp_heap_t *heap, sp_keep_t keep, sp_ra
 {
     sp_range_t *lot = NULL;
     sp_range_t *next = sp_heap_from(heap, 0);
-    for (sp_range_t *range; (range = next);) {
+    for (sp_range_t *range; (range = next) && cache->bytes > keep.bytes;) {
         next = sp_heap_next(heap, range);
         if (sp_range_size(range) < keep.hole_size && is_hole(range, keep.origin))
             continue;
@@ -86,8 +86,8 @@ sp_range_t *sp_cache_evict(sp_cache_t *cache, sp_keep_t keep)
 {
     sp_range_t *evicted = NULL;
     merge_shelves(cache, 0);
-    evict_from(cache, &cache->heaps[SP_TIER_FINE], keep, &evicted);
     evict_from(cache, &cache->heaps[SP_TIER_COARSE], (sp_keep_t){0}, &evicted);
+    evict_from(cache, &cache->heaps[SP_TIER_FINE], keep, &evicted);
     return evicted;
 }
 

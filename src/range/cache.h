@@ -1,7 +1,7 @@
 /*
  * A heap for each tier, which puts off merging small ranges. A freed one waits on the shelf of its
  * size class, where the next request of that class finds it for the price of a pop. Shelves are
- * merged before a request is refused.
+ * merged before a request is refused, unless they are too well stocked to be given up for that.
  *
  * The caller provides the lock. Zeroed memory is an empty cache.
  */
@@ -13,6 +13,7 @@
 
 /* Sizes up to SP_CACHE_SMALL round up to one of 4 classes for each doubling. */
 #define SP_CACHE_SMALL SP_MIB
+#define SP_CACHE_WELL_STOCKED (16 * SP_MIB) /* on the shelves */
 enum {
     SP_CACHE_STEP_BITS = 2,
     SP_CACHE_CLASSES = (20 - SP_GRAIN_BITS - SP_CACHE_STEP_BITS + 1) << SP_CACHE_STEP_BITS
@@ -73,8 +74,18 @@ SP_INLINE void sp_cache_put(sp_cache_t *cache, sp_range_t *range)
     sp_range_push(&cache->shelves[sp_cache_class(size)], range);
 }
 
-/* A free range of `span` bytes where a block of `size` may lie, merging shelves as needed; or NULL.
+/*
+ * Whether a request of this size should look elsewhere before the shelves are merged. Merging
+ * takes time for each shelved range, and lets later requests split those ranges. Parts that are
+ * freed on other streams seldom meet again, so the ranges would wear down to useless crumbs.
  */
+SP_INLINE bool sp_cache_spares_shelves(const sp_cache_t *cache, uint64_t size)
+{
+    uint64_t in_heaps = cache->heaps[SP_TIER_FINE].bytes + cache->heaps[SP_TIER_COARSE].bytes;
+    return size <= SP_CACHE_SMALL && cache->bytes - in_heaps > SP_CACHE_WELL_STOCKED;
+}
+
+/* A free range of `span` bytes where a block of `size` may lie, or NULL. May merge shelves. */
 sp_range_t *sp_cache_find_for(sp_cache_t *cache, uint64_t size, uint64_t span);
 
 SP_INLINE sp_range_t *sp_cache_find(sp_cache_t *cache, uint64_t size)
@@ -97,6 +108,8 @@ typedef struct sp_keep {
     uint64_t hole_size;
     /* This much of the range that starts at this address. */
     uint64_t lot_start, lot_size;
+    /* The largest ranges of the fine tier, once the cache is down to this many bytes. */
+    uint64_t bytes;
 } sp_keep_t;
 
 /* Takes out every other range, and returns them as a stack. */

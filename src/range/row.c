@@ -53,7 +53,8 @@ sp_row_t sp_row_find(sp_cache_t *cache, sp_tier_t tier, sp_heap_t *other, uint64
     const sp_heap_t *heap = &cache->heaps[tier];
     search_t search = {heap, other, size, alignment, smallest, .best.size = UINT64_MAX};
     if (cache->bytes) {
-        sp_cache_merge(cache);
+        if (!smallest || !sp_cache_spares_shelves(cache, size))
+            sp_cache_merge(cache);
         try_rows(&search, heap, sp_heap_from(heap, smallest), SIZE_MAX);
         try_fits(&search, heap, 1);
     }

@@ -15,7 +15,7 @@ typedef struct sp_row {
 /*
  * One of the shortest rows that have `size` bytes from a multiple of `alignment` on. It takes time
  * for each cached range of `smallest` bytes or more, a power of two or 0, and can miss a row that
- * has none of those.
+ * has none of those. With 0 it is thorough, and merges the shelves however well stocked.
  */
 sp_row_t sp_row_find(sp_cache_t *cache, sp_tier_t tier, sp_heap_t *other, uint64_t size,
                      uint64_t alignment, uint64_t smallest);

@@ -91,6 +91,29 @@ TEST(a_few_quiet_streams_never_make_an_allocation_wait)
     assert_int_equal(stats().context_syncs, 0);
 }
 
+TEST(streams_that_free_each_others_blocks_do_not_wear_the_memory_down)
+{
+    enum {
+        STREAMS = 16,
+        BLOCKS = 100 * STREAMS
+    };
+    static void *blocks[BLOCKS];
+    CUstream streams[STREAMS];
+    unsigned short seed[3] = {1};
+    for (size_t i = 0; i < STREAMS; i++)
+        streams[i] = create_stream();
+    for (size_t i = 0; i < 400000; i++) {
+        size_t slot = (size_t)nrand48(seed) % BLOCKS;
+        size_t size = 256 << nrand48(seed) % 12;
+        assert_ok(streampool_free_async(blocks[slot], streams[(slot + (i % 3 == 0)) % STREAMS]));
+        blocks[slot] = allocate(size + (size_t)nrand48(seed) % size, streams[slot % STREAMS]);
+    }
+    assert_in_range(stats().peak_reserved_bytes, 1,
+                    stats().peak_live_bytes * 8 / 5 + STREAMS * 32 * MIB);
+    for (size_t slot = 0; slot < BLOCKS; slot++)
+        assert_ok(streampool_free_async(blocks[slot], streams[slot % STREAMS]));
+}
+
 /* ---- Threads ---- */
 
 enum {
@@ -149,6 +172,7 @@ int main(void)
         POOL_TEST(with_announced_captures_that_takes_no_wait),
         POOL_TEST(blocks_that_outlive_their_streams_come_back),
         POOL_TEST(a_few_quiet_streams_never_make_an_allocation_wait),
+        POOL_TEST(streams_that_free_each_others_blocks_do_not_wear_the_memory_down),
         POOL_TEST(threads_that_take_turns_share_their_memory_without_a_wait),
         POOL_TEST(consumers_do_not_hoard_what_a_producer_allocates),
     };

@@ -118,7 +118,7 @@ TEST(eviction_leaves_the_origins_holes_and_a_lot)
     sp_cache_put(&cache, let_go(hole));
 
     sp_range_t *evicted =
-        sp_cache_evict(&cache, (sp_keep_t){&cache, 4 * SP_MIB, sp_range_end(live), SP_MIB});
+        sp_cache_evict(&cache, (sp_keep_t){&cache, 4 * SP_MIB, sp_range_end(live), SP_MIB, 0});
     assert_int_equal(sp_range_size(evicted), 59 * SP_MIB);
     assert_null(evicted->next);
     assert_int_equal(cache.bytes, 3 * SP_MIB);
@@ -126,6 +126,28 @@ TEST(eviction_leaves_the_origins_holes_and_a_lot)
     assert_ptr_equal(sp_cache_evict(&cache, (sp_keep_t){&other, .hole_size = 4 * SP_MIB}), hole);
     assert_int_equal(cache.bytes, 0);
     let_go(live);
+}
+
+TEST(eviction_can_leave_the_largest_ranges)
+{
+    sp_range_t *parts[8];
+    lay_out("ccxcxccc", parts);
+    assert_non_null(sp_cache_evict(&cache, (sp_keep_t){.bytes = 7 * SP_MIB}));
+    assert_int_equal(cache.bytes, 6 * SP_MIB);
+    assert_true(sp_heap_has(fine, parts[5]));
+}
+
+TEST(well_stocked_shelves_are_merged_only_by_a_thorough_search)
+{
+    sp_range_t *parts[20];
+    start_chain(SP_COUNT(parts) * SP_MIB);
+    for (size_t i = 0; i < SP_COUNT(parts); i++)
+        parts[i] = take(SP_MIB, SP_GRAIN);
+    for (size_t i = 0; i < SP_COUNT(parts); i++)
+        sp_cache_put(&cache, let_go(parts[i]));
+    assert_null(sp_cache_find(&cache, SP_KIB));
+    assert_null(sp_row_find(&cache, SP_TIER_FINE, &other, SP_KIB, SP_GRAIN, SP_MIB).first);
+    assert_ptr_equal(sp_row_find(&cache, SP_TIER_FINE, &other, SP_KIB, SP_GRAIN, 0).first, first);
 }
 
 static void check_lookups(const sp_range_t *range)
@@ -193,6 +215,8 @@ int main(void)
         cmocka_unit_test(the_best_fit_counts_a_row_in_two_heaps_as_one_range),
         cmocka_unit_test(joining_a_row_takes_no_more_than_is_needed),
         cmocka_unit_test(eviction_leaves_the_origins_holes_and_a_lot),
+        cmocka_unit_test(eviction_can_leave_the_largest_ranges),
+        cmocka_unit_test(well_stocked_shelves_are_merged_only_by_a_thorough_search),
         cmocka_unit_test(random_use_keeps_every_invariant_and_merges_back_to_one_range),
         cmocka_unit_test(a_chain_is_free_until_a_range_is_live_wherever_its_ranges_are),
         cmocka_unit_test(the_map_takes_any_address),

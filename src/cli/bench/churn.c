@@ -232,6 +232,24 @@ static void run_threads(run_t *run, worker_t *workers)
     pthread_barrier_destroy(&run->barrier);
 }
 
+/* Plays the steps on paper, since counting the live bytes as they change would slow the run. */
+static uint64_t peak_live_bytes(const run_t *run, worker_t *workers)
+{
+    uint64_t live = 0;
+    uint64_t peak = 0;
+    for (unsigned i = 0; i < run->config->threads; i++)
+        memset(workers[i].blocks, 0, run->config->live * sizeof(block_t));
+    for (size_t position = 0; position < run->step_count; position++) {
+        for (unsigned i = 0; i < run->config->threads; i++) {
+            step_t step = workers[i].steps[position];
+            live += step.size - workers[i].blocks[step.slot].size;
+            workers[i].blocks[step.slot].size = step.size;
+        }
+        peak = sp_max(peak, live);
+    }
+    return peak;
+}
+
 static void summarise(const churn_config_t *config, const worker_t *workers, churn_result_t *result)
 {
     double ns[CHURN_MOST_REPEATS] = {0};
@@ -268,8 +286,10 @@ bool churn_run(const churn_config_t *config, const churn_allocator_t *allocator,
         run_threads(&run, workers);
     else
         fail(&run, "no host memory for the benchmark");
-    if (workers && !run.failed)
+    if (workers && !run.failed) {
         summarise(config, workers, result);
+        result->peak_live_bytes = peak_live_bytes(&run, workers);
+    }
     for (unsigned i = 0; workers && i < config->threads; i++) {
         free(workers[i].steps);
         free(workers[i].blocks);

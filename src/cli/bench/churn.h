@@ -39,7 +39,8 @@ typedef struct churn_allocator {
 typedef struct churn_result {
     /* For a free and an allocation, as a thread sees it: all threads' time over all their pairs. */
     double median_ns, fastest_ns, slowest_ns;
-    uint64_t live_bytes; /* requested, on average, by all threads together */
+    uint64_t live_bytes;      /* requested, on average, by all threads together */
+    uint64_t peak_live_bytes; /* the same at its highest, were the threads to keep in step */
     char error[512];
 } churn_result_t;
 

@@ -15,8 +15,9 @@ enum {
     SPANS_KEPT_IDLE = 32,
     /* This many refills cost about as much as the slab that a small budget may save. */
     REFILLS_BEFORE_EARNING = 512,
+    REFILLS_IF_LONG_STEADY = 128,
     /* A pool is crowded this share above its peak, and each growth then cuts the budgets. */
-    CROWDED_SHARE = 3,
+    CROWDED_SHARE = 8,
     CUT_SHARE = 8,
     /* Bytes must leave and return this many times before the arena may keep them. */
     TRIPS_TO_EARN = 8,
@@ -25,7 +26,7 @@ enum {
     /* So many threads are admitted at once. Each further arena needs a step more fences. */
     ADMITTED_AT_ONCE = 4,
     FENCES_IN_A_STEP = 32,
-    MOST_STEPS = 32,
+    MOST_STEPS = 8,
     /* While the pool grows, the arenas' budgets come to this share of it between them. */
     CACHED_SHARE = 16,
     /* But each has this share of arena_size, which is all that an arena gets that only frees. */
@@ -41,7 +42,9 @@ static bool keeps_nothing(const sp_arena_t *arena)
 
 bool sp_budget_is_settled(const sp_arena_t *arena)
 {
-    return arena->budget.refills_since_growth >= REFILLS_BEFORE_EARNING;
+    return arena->budget.refills_since_growth >= (sp_ceiling_is_long_steady(arena->pool)
+                                                      ? REFILLS_IF_LONG_STEADY
+                                                      : REFILLS_BEFORE_EARNING);
 }
 
 static uint64_t least_limit(const sp_arena_t *arena)
@@ -64,19 +67,32 @@ static void set_limit(sp_arena_t *arena, uint64_t limit)
              base + sp_min(SPANS_KEPT_IDLE * budget->largest_span, IDLE_LIMIT_LIMIT));
 }
 
-/* Whether the pages outside the reserve are far more than the most that has been live. */
+/*
+ * Whether the pages outside the reserve are far more than the most that has been live. Busy streams
+ * that free each other's blocks also fill the reserve with crumbs, so then all the pages count too.
+ */
 static bool is_crowded(const sp_pool_t *pool)
 {
     uint64_t peak = pool->ceiling.peak;
-    return pool->pages.bytes - sp_pages_free_bytes(&pool->pages) >
-           peak + peak / CROWDED_SHARE + pool->budgets.admitted * pool->budgets.base;
+    uint64_t for_arenas = pool->budgets.admitted * pool->budgets.base;
+    uint64_t in_use = pool->pages.bytes - sp_pages_free_bytes(&pool->pages);
+    return in_use > peak + peak / CROWDED_SHARE + for_arenas ||
+           (sp_ceiling_is_long_steady(pool) &&
+            pool->pages.bytes > peak * 3 / 2 + for_arenas * 7 / 4);
+}
+
+/* A lone arena keeps its memory from no other stream, and so needs less proof. */
+static bool is_demand_steady(const sp_pool_t *pool)
+{
+    return pool->budgets.admitted > 1 ? sp_ceiling_is_long_steady(pool)
+                                      : sp_ceiling_gives_way(pool);
 }
 
 void sp_budget_count_growth(sp_pool_t *pool, bool by_pages)
 {
     sp_budgets_t *budgets = &pool->budgets;
     uint64_t base = sp_option_bytes(SP_OPTION_ARENA_SIZE, pool->device_bytes);
-    bool restarts = !sp_ceiling_is_long_steady(pool) || !by_pages || base != budgets->base;
+    bool restarts = !is_demand_steady(pool) || !by_pages || base != budgets->base;
     budgets->base = base;
     budgets->deferred_limit = sp_option_bytes(SP_OPTION_DEFERRED_SIZE, pool->device_bytes);
     SP_LIST_EACH (link, &pool->arenas.all) {
@@ -101,33 +117,36 @@ void sp_budget_reset(sp_arena_t *arena)
 }
 
 /* An explicit stream is the more likely to be short-lived, and so always needs one step. */
-static bool admit_if_due(sp_arena_t *arena)
+static bool is_due_for_admission(const sp_arena_t *arena)
 {
-    sp_budgets_t *budgets = &arena->pool->budgets;
-    uint64_t steps = sp_less(budgets->admitted + 1, ADMITTED_AT_ONCE) +
+    uint64_t steps = sp_less(arena->pool->budgets.admitted + 1, ADMITTED_AT_ONCE) +
                      (arena->stream.kind == STREAMPOOL_ARENA_STREAM);
-    if (arena->budget.admitted || arena->stream.kind == STREAMPOOL_ARENA_LEGACY ||
-        arena->life != SP_LIFE_RUNNING ||
-        arena->budget.fences < sp_min(steps, MOST_STEPS) * FENCES_IN_A_STEP)
-        return false;
-    arena->budget.admitted = true;
-    budgets->admitted++;
-    set_limit(arena, 0);
-    return true;
+    return !arena->budget.admitted && arena->stream.kind != STREAMPOOL_ARENA_LEGACY &&
+           arena->life == SP_LIFE_RUNNING &&
+           arena->budget.fences >= sp_min(steps, MOST_STEPS) * FENCES_IN_A_STEP;
+}
+
+/* Returns whether the arena has been admitted just now. */
+static bool review(sp_arena_t *arena)
+{
+    bool admits = is_due_for_admission(arena);
+    arena->budget.admitted |= admits;
+    arena->pool->budgets.admitted += admits;
+    set_limit(arena, SP_LOAD(arena->budget.limit));
+    return admits;
 }
 
 bool sp_budget_count_fence(sp_arena_t *arena)
 {
     arena->budget.fences++;
-    return admit_if_due(arena);
+    return review(arena);
 }
 
 void sp_budget_count_refill(sp_arena_t *arena, uint64_t span)
 {
     arena->budget.refills_since_growth++;
     arena->budget.largest_span = sp_max(arena->budget.largest_span, span);
-    admit_if_due(arena);
-    set_limit(arena, SP_LOAD(arena->budget.limit));
+    review(arena);
 }
 
 uint64_t sp_budget_lot_size(const sp_arena_t *arena)
@@ -160,7 +179,9 @@ sp_keep_t sp_budget_keep(sp_arena_t *arena)
 {
     SP_ASSERT_ARENA_LOCKED(arena);
     sp_keep_t keep = {&arena->origin, hole_size(arena), arena->budget.lot_start,
-                      sp_budget_lot_size(arena)};
+                      sp_budget_lot_size(arena), .bytes = 0};
+    if (keep.hole_size && sp_budget_is_settled(arena))
+        keep.bytes = sp_min(SP_LOAD(arena->budget.limit) / 2, arena->pool->budgets.base);
     arena->budget.lot_start = 0;
     return keep;
 }

@@ -8,7 +8,7 @@
  * handed back. The next growth takes that away again.
  *
  * Pages come in many small steps, and would never let a busy arena earn anything. So under a demand
- * that has long been steady, new pages leave the budgets alone, unless the arenas keep so much that
+ * that is steady, new pages leave the budgets alone, unless the arenas keep so much that
  * the pool is crowded.
  *
  * A stream can go quiet, or be destroyed unseen, and its arena's memory then waits for the whole
@@ -19,7 +19,8 @@
  *
  * An arena over its budget hands back everything but its holes: the small free ranges between its
  * own live blocks. Elsewhere, a hole could not merge with its neighbours when those are freed. An
- * arena whose blocks have mostly been freed gives up even its holes.
+ * arena that is settled also keeps some of its budget, or its very next request would be a refill.
+ * An arena whose blocks have mostly been freed gives up even its holes.
  *
  * Handing back looks at every hole. So while the holes are very many, the budget is twice their
  * bytes, and the pool's growth does not lower it.

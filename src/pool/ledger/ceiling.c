@@ -64,8 +64,9 @@ uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)
 {
     const sp_ceiling_t *ceiling = &pool->ceiling;
     uint64_t margins = sp_min(1 + sp_less(pool->budgets.admitted, FEW_ARENAS), MOST_MARGINS);
-    uint64_t margin =
-        sp_ceiling_gives_way(pool) ? ceiling->peak : ceiling->peak / MARGIN_SHARE * margins;
+    if (sp_ceiling_gives_way(pool))
+        margins = sp_ceiling_is_long_steady(pool) ? MARGIN_SHARE * 3 / 4 : MARGIN_SHARE;
+    uint64_t margin = ceiling->peak / MARGIN_SHARE * margins;
     uint64_t height = sp_max(ceiling->peak + margin, ceiling->most_mapped);
     uint64_t above = sp_less(pool->pages.bytes - pool->pages.leaving_bytes + size, height);
     return sp_max(above, sp_less(size, sp_allowance_room(pool)));

@@ -5,7 +5,8 @@
  * round. So while the program's demand is rising, the ceiling stays a little above the most that
  * has been live, and more so with many busy streams, which would all queue for each exchange. Once
  * the demand has been steady for nearly as long as it took to rise, and while the device has room,
- * the ceiling gives way, up to twice that much. The clock is the pool's count of refills.
+ * the ceiling gives way, up to twice that much, or a little less for several busy streams, whose
+ * peak is overestimated. The clock is the pool's count of refills.
  *
  * Everything here needs the pool's lock.
  */
