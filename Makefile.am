@@ -38,6 +38,7 @@ libcore_la_SOURCES = \
 	src/driver/async.h src/driver/context.c src/driver/context.h src/driver/dlsym.h src/driver/driver.c \
 	src/driver/driver.h src/driver/graph.c src/driver/graph.h \
 	src/trace/file.c src/trace/file.h src/trace/format.h src/trace/operation.h \
+	src/trace/line.c src/trace/line.h \
 	src/trace/step.c src/trace/step.h src/trace/trace.c src/trace/trace.h src/trace/writer.c \
 	src/trace/writer.h \
 	src/store/backing.c src/store/backing.h src/store/paged.c src/store/paged.h \

@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 enum {
-    RING_ROWS = 65536,
+    RING_ROWS = 32768,
     ROWS_AT_A_TIME = 1024, /* that the writer takes before it frees their places */
     ROWS_AHEAD = 16,       /* that the writer fetches from other threads' caches early */
     STEPS_AT_EXIT = 1024,  /* of sp_back_off(): about a twentieth of a second */
@@ -23,10 +23,11 @@ enum {
     FLUSH_MILLISECONDS = 100
 };
 
-/* A place in the ring. Each has a cache line, since neighbours are written by different threads. */
+/* A place in the ring. Each has its own cache line, since different threads fill neighbours. */
 typedef struct place {
-    SP_CACHE_ALIGNED sp_entry_t row;
-    _Atomic uint64_t filled; /* the row's position in the log, plus 1; publishes the row */
+    SP_CACHE_ALIGNED _Atomic uint64_t
+        filled; /* the row's position in the log, plus 1; publishes the line */
+    sp_line_t line;
 } place_t;
 
 atomic_bool sp_trace_wanted = true;
@@ -115,7 +116,7 @@ static bool write_rows(void)
         if (!is_filled(place, position))
             break;
         __builtin_prefetch(&ring.places[(position + ROWS_AHEAD) % RING_ROWS]);
-        written = sp_writer_add(&place->row);
+        written = sp_writer_add(&place->line);
         if (++position % ROWS_AT_A_TIME == 0)
             SP_RELEASE(ring.taken, position);
     }
@@ -236,7 +237,8 @@ void sp_trace_row(sp_action_t action, uint64_t address, uint64_t size, const voi
     uint64_t position = SP_ADD(ring.claimed, 1);
     if (SP_LIKELY(has_room(position)) || await_room(position)) {
         place_t *place = &ring.places[position % RING_ROWS];
-        place->row = (sp_entry_t){time, address, size, (uintptr_t)stream, this_thread(), action};
+        place->line.time = time;
+        sp_line_draft(&place->line, this_thread(), action, address, size, (uintptr_t)stream);
         SP_RELEASE(place->filled, position + 1);
     }
     inside = false;

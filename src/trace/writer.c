@@ -14,8 +14,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#define SECONDS_PER_DAY 86400
-
 enum {
     LONGEST_COMMAND = 2000,
     LONGEST_LINE = LONGEST_COMMAND + 32
@@ -36,8 +34,10 @@ static struct {
     bool has_new_rows; /* since the last flush */
     output_t log, events;
     uint64_t rows;
-    int64_t start, latest;
+    int64_t start;
     int64_t midnight; /* as sp_now() would have told it */
+    int64_t latest;   /* the last row's microseconds since then, or -1 */
+    char latest_text[SP_LINE_TIME_LENGTH];
 } writer;
 
 /* A write that starts at this limit would kill the program. */
@@ -85,7 +85,8 @@ bool sp_writer_prepare(void)
     localtime_r(&wall.tv_sec, &local);
     writer.open = writer.has_new_rows = false;
     writer.rows = writer.log.used = writer.events.used = 0;
-    writer.start = writer.latest = sp_now();
+    writer.start = sp_now();
+    writer.latest = -1;
     writer.midnight = writer.start - wall.tv_nsec -
                       (local.tm_hour * 3600 + local.tm_min * 60 + local.tm_sec) * SP_SECOND;
     return true;
@@ -117,35 +118,7 @@ static bool open_files(void)
     return true;
 }
 
-/* ---- Rows. printf() would take ten times as long as the allocation that a row is about. ---- */
-
-/* At least `width` digits, and then the separator. Returns the end. */
-SP_INLINE char *put_number(char *text, uint64_t number, unsigned base, size_t width, char separator)
-{
-    char digits[20];
-    size_t count = 0;
-    for (; number || count < width; number /= base)
-        digits[count++] = "0123456789abcdef"[number % base];
-    while (count)
-        *text++ = digits[--count];
-    *text = separator;
-    return text + 1;
-}
-
-/* As %#x has it, which gives a 0 no prefix. */
-SP_INLINE char *put_address(char *text, uint64_t address, char separator)
-{
-    return put_number(address ? mempcpy(text, "0x", 2) : text, address, 16, 1, separator);
-}
-
-static char *put_time(char *text, int64_t since_midnight)
-{
-    uint64_t second = (uint64_t)since_midnight / SP_SECOND % SECONDS_PER_DAY;
-    text = put_number(text, second / 3600, 10, 2, ':');
-    text = put_number(text, second / 60 % 60, 10, 2, ':');
-    text = put_number(text, second % 60, 10, 2, '.');
-    return put_number(text, (uint64_t)since_midnight % SP_SECOND / SP_MICROSECOND, 10, 6, ',');
-}
+/* ---- Lines ---- */
 
 /* The events come first, so that after a crash every block still has its slab. */
 static void drain_both(void)
@@ -154,32 +127,31 @@ static void drain_both(void)
     drain(&writer.log);
 }
 
-static void print_row(const sp_entry_t *row)
+static void print_row(const sp_line_t *line)
 {
     output_t *log = &writer.log;
     if (sizeof log->text - log->used < LONGEST_LINE)
         drain_both();
     /* A thread can be overtaken between reading the clock and taking its place. */
-    writer.latest = row->time > writer.latest ? row->time : writer.latest;
-    char *text = put_number(log->text + log->used, row->thread, 10, 1, ',');
-    text = put_time(text, writer.latest - writer.midnight);
-    text = stpcpy(text, sp_action_name(row->action));
-    *text++ = ',';
-    text = put_address(text, row->address, ',');
-    text = put_number(text, row->size, 10, 1, ',');
-    log->used = (size_t)(put_address(text, row->stream, '\n') - log->text);
+    int64_t microsecond = (line->time - writer.midnight) / SP_MICROSECOND;
+    if (microsecond > writer.latest)
+        sp_line_put_time(writer.latest_text, (uint64_t)(writer.latest = microsecond));
+    char *text = mempcpy(log->text + log->used, line->text, line->gap);
+    text = mempcpy(text, writer.latest_text, sizeof writer.latest_text);
+    memcpy(text, line->text + line->gap, line->length - line->gap);
+    log->used += line->length + sizeof writer.latest_text;
     writer.rows++;
 }
 
-bool sp_writer_add(const sp_entry_t *row)
+bool sp_writer_add(const sp_line_t *line)
 {
     if (!writer.open && !open_files())
         return false;
-    if (row->action >= SP_ACTION_TAKE_SLAB)
-        print(&writer.events, "%s,%" PRIu64 ",%#" PRIx64 ",%" PRIu64 "\n",
-              sp_action_name(row->action), writer.rows, row->address, row->size);
+    if (line->is_event)
+        print(&writer.events, "%.*s%" PRIu64 ",%.*s", line->gap, line->text, writer.rows,
+              line->length - line->gap, line->text + line->gap);
     else
-        print_row(row);
+        print_row(line);
     writer.has_new_rows = true;
     return true;
 }
