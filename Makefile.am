@@ -126,13 +126,18 @@ libpeer_la_SOURCES = \
 	src/peer/loop/request.h src/peer/net/address.c src/peer/net/address.h \
 	src/peer/net/socket.c src/peer/net/socket.h src/peer/net/wire.h src/peer/ucx/describe.h \
 	src/peer/ucx/fabric.c src/peer/ucx/fabric.h src/peer/ucx/ucx.c src/peer/ucx/ucx.h \
-	src/peer/memory/buffer.c src/peer/memory/buffer.h src/peer/memory/region.c \
-	src/peer/memory/region.h src/peer/memory/remote.c src/peer/memory/remote.h \
-	src/peer/message/channel.c src/peer/message/channel.h src/peer/message/receive.c \
+	src/peer/memory/buffer.c src/peer/memory/buffer.h src/peer/memory/copy.c \
+	src/peer/memory/copy.h src/peer/memory/order.c src/peer/memory/order.h \
+	src/peer/memory/region.c src/peer/memory/region.h src/peer/memory/remote.c \
+	src/peer/memory/remote.h src/peer/message/channel.c src/peer/message/channel.h \
+	src/peer/message/count.c src/peer/message/count.h src/peer/message/receive.c \
 	src/peer/message/receive.h src/peer/message/route.c src/peer/message/route.h \
-	src/peer/message/send.c src/peer/message/send.h src/peer/connection/handshake.c \
-	src/peer/connection/handshake.h src/peer/connection/library.c \
-	src/peer/connection/traffic.c src/peer/connection/traffic.h
+	src/peer/message/send.c src/peer/message/send.h src/peer/message/threshold.c \
+	src/peer/message/threshold.h src/peer/message/transfer.c src/peer/message/transfer.h \
+	src/peer/connection/handshake.c src/peer/connection/handshake.h \
+	src/peer/connection/library.c src/peer/connection/listener.c \
+	src/peer/connection/listener.h src/peer/connection/traffic.c \
+	src/peer/connection/traffic.h
 libpeer_la_LIBADD = $(CRYPTO_LIBS)
 
 lib_LTLIBRARIES += libstreampool-peer.la

@@ -3,18 +3,18 @@
 #define SP_PEER_MEMORY_BUFFER_H
 
 #include "base/list.h"
-#include "pool/private.h"
+#include "peer/memory/order.h"
 
 typedef struct sp_buffer {
     void *address;
     size_t size;
     bool is_new; /* a pool block that is allocated later; `size` is its limit until then */
     bool on_device;
-    bool waits;             /* for one of the next two */
-    CUevent prior_work;     /* behind what the stream had queued before the transfer */
-    struct sp_order *order; /* of the new block */
-    sp_context_t context;   /* if it is on the device */
-    sp_loan_t loan;         /* if it is in a pool */
+    bool waits;           /* for one of the next two */
+    CUevent prior_work;   /* behind what the stream had queued before the transfer */
+    sp_order_t *order;    /* of the new block */
+    sp_context_t context; /* if it is on the device */
+    sp_loan_t loan;       /* if it is in a pool */
     sp_list_t in_use;
 } sp_buffer_t;
 
@@ -45,13 +45,6 @@ streampool_status_t sp_buffer_poll(sp_buffer_t *buffer);
 
 /* Makes a device buffer's context current. Until the buffer is closed, some context is. */
 streampool_status_t sp_buffer_use(sp_buffer_t *buffer);
-
-/*
- * Each copies on a stream of our own, and waits for the copy. With `done`, a read from a device
- * instead records *done behind the copy, and first makes that event if it is NULL.
- */
-streampool_status_t sp_buffer_read(sp_buffer_t *buffer, sp_part_t part, void *to, CUevent *done);
-streampool_status_t sp_buffer_write(sp_buffer_t *buffer, sp_part_t part, const void *from);
 
 void sp_buffer_close(sp_buffer_t *buffer);
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/option.h"
+#include "peer/memory/copy.h"
 
 #include <stdlib.h>
 #include <unistd.h>

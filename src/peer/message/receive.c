@@ -1,5 +1,7 @@
 #include "peer/message/receive.h"
 
+#include "peer/memory/copy.h"
+#include "peer/message/count.h"
 #include "peer/message/route.h"
 #include "trace/trace.h"
 
@@ -50,7 +52,7 @@ static void end(receive_t *receive, streampool_status_t status)
     if (transfer->pieces)
         return;
     if (!transfer->request.fault.status) {
-        sp_route_count_receive(transfer);
+        sp_count_receive(transfer);
         if (transfer->buffer.is_new)
             transfer->request.result.block = sp_buffer_take_block(&transfer->buffer);
     }

@@ -1,7 +1,10 @@
 #include "peer/message/send.h"
 
+#include "peer/memory/copy.h"
 #include "peer/memory/region.h"
+#include "peer/message/count.h"
 #include "peer/message/route.h"
+#include "peer/message/threshold.h"
 #include "trace/trace.h"
 
 #include <stdlib.h>
@@ -60,7 +63,7 @@ static void settle(send_t *send)
     if (transfer->pieces || !sp_list_is_empty(&send->in_line))
         return;
     if (!has_failed(send))
-        sp_route_count_send(transfer);
+        sp_count_send(transfer);
     else if (transfer->request.freed && !transfer->request.cancelled)
         sp_fault_keep(&out->unheard, sp_fault_raise(&transfer->request.fault));
     sp_list_remove(&send->in_peer.link);
@@ -415,7 +418,7 @@ static streampool_status_t post(streampool_peer_t *peer, uint64_t tag, const voi
     if (status)
         return status;
     transfer->tag = tag;
-    transfer->flags = size >= sp_route_threshold(transfer) ? SP_FLAG_RENDEZVOUS : 0;
+    transfer->flags = size >= sp_threshold_for(transfer) ? SP_FLAG_RENDEZVOUS : 0;
     sp_request_post(&transfer->request, handle);
     return STREAMPOOL_SUCCESS;
 }
