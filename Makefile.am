@@ -69,7 +69,7 @@ libcore_la_SOURCES = \
 	src/pool/context/witness.c src/pool/context/witness.h src/pool/context/lull.c \
 	src/pool/context/retire.c src/pool/context/retire.h \
 	src/pool/order/defer.c src/pool/order/defer.h src/pool/order/fence.c \
-	src/pool/order/fence.h src/pool/order/loan.c src/pool/order/loan.h src/pool/order/thread.c \
+	src/pool/order/fence.h src/pool/order/loan.c src/pool/order/loan.h \
 	src/pool/order/thread.h src/pool/order/watch.c src/pool/order/watch.h \
 	src/pool/growth/grow.c src/pool/growth/grow.h src/pool/growth/idle.c \
 	src/pool/growth/idle.h src/pool/growth/mark.c src/pool/growth/commit.c src/pool/growth/commit.h \
@@ -86,9 +86,9 @@ libcore_la_SOURCES = \
 	src/host/state.h src/host/pending.c src/host/pending.h
 libcore_la_LIBADD = libfast.la $(JEMALLOC_LIBS)
 
-# The two files that hold the fast path.
+# The files that hold the fast path, and that of explicit streams.
 noinst_LTLIBRARIES += libfast.la
-libfast_la_SOURCES = src/pool/api/alloc.c src/pool/api/free.c
+libfast_la_SOURCES = src/pool/api/alloc.c src/pool/api/free.c src/pool/order/thread.c
 libfast_la_CFLAGS = $(AM_CFLAGS) $(FAST_TLS_CFLAGS)
 
 lib_LTLIBRARIES = libstreampool.la
