@@ -12,6 +12,7 @@
 
 enum {
     SPANS_IN_A_HOLE = 2,
+    SPANS_KEPT_BUSY = 4,
     SPANS_KEPT_IDLE = 32,
     /* This many refills cost about as much as the slab that a small budget may save. */
     REFILLS_BEFORE_EARNING = 512,
@@ -181,7 +182,9 @@ sp_keep_t sp_budget_keep(sp_arena_t *arena)
     sp_keep_t keep = {&arena->origin, hole_size(arena), arena->budget.lot_start,
                       sp_budget_lot_size(arena), .bytes = 0};
     if (keep.hole_size && sp_budget_is_settled(arena))
-        keep.bytes = sp_min(SP_LOAD(arena->budget.limit) / 2, arena->pool->budgets.base);
+        keep.bytes =
+            sp_min(SP_LOAD(arena->budget.limit) / 2,
+                   sp_max(arena->pool->budgets.base, SPANS_KEPT_BUSY * arena->budget.largest_span));
     arena->budget.lot_start = 0;
     return keep;
 }

@@ -40,8 +40,10 @@ void sp_parcel_pack_excess(sp_parcel_t *parcel, sp_arena_t *arena)
     sp_origin_live(&arena->origin);
     sp_use_move(&parcel->uses, &arena->owed);
     if (sp_arena_is_over_budget(arena)) {
-        pack_ranges(parcel, arena, sp_budget_keep(arena));
-        sp_budget_allow_holes(arena);
+        sp_keep_t keep = sp_budget_keep(arena);
+        pack_ranges(parcel, arena, keep);
+        if (arena->cache.bytes >= keep.bytes)
+            sp_budget_allow_holes(arena);
     }
     sp_arena_account_and_unlock(arena);
 }

@@ -159,8 +159,18 @@ static sp_batch_t *pack(sp_arena_t *arena, sp_hand_back_t what)
     return sp_batch_drop_if_empty(pool, batch) ? NULL : batch;
 }
 
+/* Packing would do this too, but with the pool's lock held. */
+static void merge_shelves_if_over_budget(sp_arena_t *arena)
+{
+    sp_arena_lock(arena);
+    if (sp_arena_is_over_budget(arena))
+        sp_cache_merge(&arena->cache);
+    sp_arena_unlock(arena);
+}
+
 uint64_t sp_fence_hand_back(sp_arena_t *arena, sp_hand_back_t what)
 {
+    merge_shelves_if_over_budget(arena);
     sp_pool_lock(arena->pool);
     sp_batch_t *batch = pack(arena, what);
     uint64_t bytes = batch ? batch->parcel.bytes : 0;
