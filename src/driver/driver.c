@@ -31,29 +31,26 @@ static const char *resolve_all(void *library, sp_dlsym_t lookup, sp_driver_t *dr
 
 /* ---- Changes of a thread's context ---- */
 
-_Thread_local unsigned long long sp_known_context;
-static sp_driver_t unwrapped;
+static void ignore_switch(void) {}
 
-void sp_known_context_forget(void)
-{
-    sp_known_context = 0;
-}
+void (*sp_driver_on_switch)(void) = ignore_switch;
+static sp_driver_t unwrapped;
 
 static CUresult set_context(CUcontext context)
 {
-    sp_known_context_forget();
+    sp_driver_on_switch();
     return unwrapped.context_set(context);
 }
 
 static CUresult push_context(CUcontext context)
 {
-    sp_known_context_forget();
+    sp_driver_on_switch();
     return unwrapped.context_push(context);
 }
 
 static CUresult pop_context(CUcontext *context)
 {
-    sp_known_context_forget();
+    sp_driver_on_switch();
     return unwrapped.context_pop(context);
 }
 
@@ -127,6 +124,5 @@ streampool_status_t sp_driver_status(CUresult result, const char *call)
 static void forget(void)
 {
     publish_lock = SP_FRESH_MUTEX;
-    sp_known_context_forget();
 }
 SP_IN_FORKED_CHILD(forget)

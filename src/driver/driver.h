@@ -103,13 +103,8 @@ typedef struct sp_driver {
 /* The table, for code that runs only after sp_driver_open() has succeeded. */
 extern sp_driver_t sp_cuda __attribute__((visibility("hidden")));
 
-/*
- * The id of the thread's current context, or 0 if the driver has to be asked. Every change of
- * context must forget the id. The table's functions do, and so do the preload's hooks, which is why
- * the id is only ever set under the preload.
- */
-extern _Thread_local unsigned long long sp_known_context __attribute__((visibility("hidden")));
-SP_PRIVATE_API void sp_known_context_forget(void);
+/* The table calls this before it changes the thread's context. Set it only as the library loads. */
+extern void (*sp_driver_on_switch)(void);
 
 /*
  * Opens the driver without initialising CUDA. On NULL the status is STREAMPOOL_ERROR_NO_DRIVER,

@@ -86,6 +86,9 @@ void sp_pool_leave(sp_entrance_t entrance);
 /* For the preload, which has seen this context made, and will report its end. */
 SP_PRIVATE_API void sp_pool_watch_context(CUcontext handle);
 
+/* For the preload, before each call that may change the calling thread's context. */
+SP_PRIVATE_API void sp_thread_note_switch(void);
+
 /*
  * For the preload, around a call that may destroy the context with this id. The first function
  * waits for the threads that have entered the context's pool, and keeps others out. Pass its result

@@ -8,7 +8,7 @@
     CUresult hook_##symbol parameters                                                              \
     {                                                                                              \
         SP_HOOK_BEGIN(sp_real.real_##symbol, SP_UNWRAP arguments);                                 \
-        sp_known_context_forget();                                                                 \
+        sp_thread_note_switch();                                                                   \
         return sp_real.real_##symbol arguments;                                                    \
     }
 // NOLINTEND(bugprone-macro-parentheses)
@@ -29,7 +29,7 @@ HOOK(cuCtxEnablePeerAccess)(CUcontext peer, unsigned flags)
 
 #define MAKES_CONTEXT(real, context, ...)                                                          \
     SP_HOOK_BEGIN(real, context, __VA_ARGS__);                                                     \
-    sp_known_context_forget();                                                                     \
+    sp_thread_note_switch();                                                                       \
     CUresult result = (real)(context, __VA_ARGS__);                                                \
     if (sp_hook_made_room(result, 0))                                                              \
         result = (real)(context, __VA_ARGS__);                                                     \

@@ -91,16 +91,20 @@ static SP_NOINLINE streampool_status_t on_stream(void **ptr, size_t size, uint64
     return end_trace(start, status, ptr, size, stream);
 }
 
-/*
- * The fast path: no atomic instruction, and no write that another thread sees. It asks the driver
- * which context is current and, while the gate is closed, whether a blocking stream is capturing.
- */
+/* Asks about the context and, if captures can be missed, about those. The preload spares both. */
+SP_INLINE bool is_at_home_uncaptured(sp_thread_t *self)
+{
+    return self->stays_at_home || (sp_thread_is_at_home(self, self->home->origin.context_id) &&
+                                   (!sp_gate_may_miss_captures() || sp_blocking_streams_run()));
+}
+
+/* The fast path: no atomic instruction, and no write that another thread sees. */
 SP_INLINE streampool_status_t on_default_stream(void **ptr, size_t size, bool plain)
 {
-    sp_arena_t *home = sp_this_thread.home;
+    sp_thread_t *self = sp_thread_self();
+    sp_arena_t *home = self->home;
     if (SP_LIKELY(home && sp_size_is_valid(ptr, size) && !sp_gate_has_captures() &&
-                  !sp_trace_may_be_on() && sp_thread_is_in_context(home->origin.context_id) &&
-                  (!sp_gate_may_miss_captures() || sp_blocking_streams_run()) &&
+                  !sp_trace_may_be_on() && is_at_home_uncaptured(self) &&
                   sp_arena_try_as_owner(home))) {
         uint64_t address = sp_arena_take(
             home, plain ? sp_shape_plain(size) : (sp_shape_t){size, SP_GRAIN, .plain = false});

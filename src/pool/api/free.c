@@ -333,13 +333,15 @@ static SP_NOINLINE streampool_status_t on_stream(void *ptr, CUstream stream)
     return sp_free(ptr, (sp_after_t){.stream = stream});
 }
 
-SP_INLINE streampool_status_t on_default_stream(void *ptr, bool ask_context)
+SP_INLINE streampool_status_t on_default_stream(void *ptr, bool always_ask_context)
 {
-    sp_arena_t *home = sp_this_thread.home;
-    if (home && ask_context && !sp_thread_is_in_context(home->origin.context_id))
+    sp_thread_t *self = sp_thread_self();
+    sp_arena_t *home = self->home;
+    if (home && (always_ask_context || SP_UNLIKELY(self->has_several_contexts)) &&
+        !sp_thread_is_at_home(self, home->origin.context_id))
         home = NULL;
     sp_range_t *block = sp_map_find((uintptr_t)ptr);
-    if (SP_LIKELY(block && home && !sp_this_thread.was_capturing && !sp_gate_has_captures() &&
+    if (SP_LIKELY(block && home && !self->was_capturing && !sp_gate_has_captures() &&
                   !sp_trace_may_be_on() && into_home(block, home)))
         return STREAMPOOL_SUCCESS;
     return on_stream(ptr, CU_STREAM_PER_THREAD);
@@ -349,7 +351,7 @@ SP_INLINE streampool_status_t on_default_stream(void *ptr, bool ask_context)
 
 streampool_status_t streampool_free(void *ptr)
 {
-    return on_default_stream(ptr, SP_UNLIKELY(sp_this_thread.has_several_contexts));
+    return on_default_stream(ptr, false);
 }
 
 /* Here, as in CUDA, a default stream is that of the current context. */

@@ -17,7 +17,7 @@ static sp_origin_t *find_origin(CUstream stream)
 {
     sp_arena_t *home = sp_this_thread.home;
     if (stream == CU_STREAM_PER_THREAD && home && !SP_LOAD(home->pool->retired) &&
-        sp_thread_is_in_context(home->origin.context_id))
+        sp_thread_is_at_home(&sp_this_thread, home->origin.context_id))
         return &home->origin;
     sp_origin_t *origin = NULL;
     if (!sp_stream_is_explicit(stream) && sp_cuda.context_id(NULL, &(unsigned long long){0}))

@@ -107,6 +107,16 @@ static void listen_for_exit(const sp_thread_t *self)
 
 /* ---- Default streams ---- */
 
+void sp_thread_note_switch(void)
+{
+    sp_this_thread.stays_at_home = false;
+}
+
+__attribute__((constructor)) static void hear_of_own_switches(void)
+{
+    sp_driver_on_switch = sp_thread_note_switch;
+}
+
 static void drop_retired_arenas(sp_thread_t *self)
 {
     for (sp_arena_t **link = &self->arenas, *arena; (arena = *link);) {
@@ -166,6 +176,7 @@ streampool_status_t sp_thread_default_arena(sp_pool_t *pool, sp_arena_t **arena)
         *arena ? STREAMPOOL_SUCCESS : open_default_arena(self, pool, arena);
     self->home = self->life == SP_LIFE_RUNNING ? *arena : NULL;
     self->home_is_watched = SP_LOAD(pool->door.watched);
+    self->stays_at_home = false;
     self->has_several_contexts = self->arenas && self->arenas->next_of_thread;
     return status;
 }

@@ -11,6 +11,7 @@ typedef struct sp_thread {
      */
     sp_arena_t *home;
     bool home_is_watched;      /* the preload will report the end of that arena's context */
+    bool stays_at_home;        /* that context is current, and the preload will report a switch */
     bool has_several_contexts; /* so a free must ask which context is current */
     bool was_capturing;        /* the default stream, when last asked; so a free must ask again */
     sp_life_t life;
@@ -20,18 +21,26 @@ typedef struct sp_thread {
 
 extern _Thread_local sp_thread_t sp_this_thread __attribute__((visibility("hidden")));
 
+/* The compiler would look the thread up again after each call, rather than keep its address. */
+SP_INLINE sp_thread_t *sp_thread_self(void)
+{
+    sp_thread_t *self = &sp_this_thread;
+    __asm__("" : "+r"(self));
+    return self;
+}
+
 /*
  * Whether the context of the thread's home, which has this id, is current. Under the preload the
  * answer is remembered, even through a reset. So the caller must also see that the pool has not
  * been retired, as by passing the arena's lock as its owner.
  */
-SP_INLINE bool sp_thread_is_in_context(unsigned long long id)
+SP_INLINE bool sp_thread_is_at_home(sp_thread_t *self, unsigned long long id)
 {
-    if (!sp_this_thread.home_is_watched)
-        return sp_context_is_current(id);
-    if (SP_UNLIKELY(sp_known_context != id) && sp_context_is_current(id))
-        sp_known_context = id;
-    return sp_known_context == id;
+    if (self->stays_at_home)
+        return true;
+    bool current = sp_context_is_current(id);
+    self->stays_at_home = current & self->home_is_watched;
+    return current;
 }
 
 /*
