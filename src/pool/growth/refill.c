@@ -3,7 +3,8 @@
  *
  *   1. the best fit in the arena's own batches, which its stream need not wait for, in the reserve,
  *      and in neighbours that are partly in each;
- *   2. the same, with the batches whose fences have completed meanwhile, and with small holes too;
+ *   2. the same, with the batches whose fences have completed meanwhile, and with small holes too,
+ *      unless the pool can well afford to grow;
  *   3. what quiet streams have left, if that is much, behind the whole context;
  *   4. other streams' batches, behind waits, if much is pending: a wait ties two streams
  *      together, but growing for ever ahead of a slow device is worse;
@@ -94,12 +95,22 @@ static streampool_status_t from_own_batches_and_reserve(sp_refill_t *refill)
     return unlock(refill, sp_cut(refill));
 }
 
+/* A busy arena that searches its holes at each miss never gets the few pages that would end them.
+ */
+static bool would_rather_grow(const sp_refill_t *refill)
+{
+    const sp_pool_t *pool = refill->pool;
+    return refill->arena && refill->span <= SP_CACHE_SMALL && !refill->last_resort &&
+           sp_budget_is_settled(refill->arena) && sp_reserve_is_paged(pool, refill->shape) &&
+           sp_ceiling_gives_way(pool) && !sp_ceiling_excess(pool, SP_PAGE);
+}
+
 static streampool_status_t from_completed_batches(sp_refill_t *refill)
 {
     sp_pool_lock(refill->pool);
     sp_watch_poll_unlocking(refill->pool);
     sp_fence_poll_unlocking(refill->pool);
-    return unlock(refill, sp_cut_best_fit(refill, 0));
+    return unlock(refill, would_rather_grow(refill) ? sp_cut(refill) : sp_cut_best_fit(refill, 0));
 }
 
 /* Where the gate allows a fence, nothing waits, and the next sources may find the memory. */

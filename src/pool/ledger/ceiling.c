@@ -60,14 +60,20 @@ bool sp_ceiling_gives_way(const sp_pool_t *pool)
     return steady && sp_less(on_device, sp_totals_reserved(pool)) >= on_device / ROOM_SHARE;
 }
 
+static uint64_t margin_above_peak(const sp_pool_t *pool)
+{
+    uint64_t peak = pool->ceiling.peak;
+    if (sp_ceiling_gives_way(pool))
+        return sp_max(sp_ceiling_is_long_steady(pool) ? peak / 4 * 3 : peak,
+                      2 * pool->budgets.base);
+    return peak / MARGIN_SHARE *
+           sp_min(1 + sp_less(pool->budgets.admitted, FEW_ARENAS), MOST_MARGINS);
+}
+
 uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)
 {
     const sp_ceiling_t *ceiling = &pool->ceiling;
-    uint64_t margins = sp_min(1 + sp_less(pool->budgets.admitted, FEW_ARENAS), MOST_MARGINS);
-    if (sp_ceiling_gives_way(pool))
-        margins = sp_ceiling_is_long_steady(pool) ? MARGIN_SHARE * 3 / 4 : MARGIN_SHARE;
-    uint64_t margin = ceiling->peak / MARGIN_SHARE * margins;
-    uint64_t height = sp_max(ceiling->peak + margin, ceiling->most_mapped);
+    uint64_t height = sp_max(ceiling->peak + margin_above_peak(pool), ceiling->most_mapped);
     uint64_t above = sp_less(pool->pages.bytes - pool->pages.leaving_bytes + size, height);
     return sp_max(above, sp_less(size, sp_allowance_room(pool)));
 }

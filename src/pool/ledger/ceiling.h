@@ -6,7 +6,8 @@
  * has been live, and more so with many busy streams, which would all queue for each exchange. Once
  * the demand has been steady for nearly as long as it took to rise, and while the device has room,
  * the ceiling gives way, up to twice that much, or a little less for several busy streams, whose
- * peak is overestimated. The clock is the pool's count of refills.
+ * peak is overestimated. A small pool gets twice arena_size above its peak. The clock is the pool's
+ * count of refills.
  *
  * Everything here needs the pool's lock.
  */
