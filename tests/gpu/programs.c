@@ -48,6 +48,20 @@ TEST(the_threads_example_runs)
     assert_contains(shell(0, "examples/threads"), "every result is right");
 }
 
+TEST(thrust_gives_the_same_results_with_our_policies)
+{
+    /* The vector before and after it grows, and a temporary for each of three algorithms. */
+    assert_contains(shell(0, "tests/gpu/thrust"),
+                    "0 differences, 5 blocks for each digest, 0 bytes left");
+}
+
+TEST(the_examples_of_thrust_and_cuda_mr_run)
+{
+    /* A vector and two temporaries for each sum. */
+    assert_contains(shell(0, "examples/thrust"), "0 wrong sums, from 300 blocks");
+    assert_contains(shell(0, "examples/resource"), "0 wrong squares, from 1000 blocks");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -57,6 +71,8 @@ int main(void)
         cmocka_unit_test(the_runtime_conforms_bare_and_in_every_mode),
         cmocka_unit_test(detached_threads_that_allocate_through_the_exit_do_not_crash),
         cmocka_unit_test(the_threads_example_runs),
+        cmocka_unit_test(thrust_gives_the_same_results_with_our_policies),
+        cmocka_unit_test(the_examples_of_thrust_and_cuda_mr_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

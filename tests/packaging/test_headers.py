@@ -1,4 +1,4 @@
-"""Each public C header compiles alone. rmm.hpp needs RMM's headers: tests/python compiles it."""
+"""Each public C header compiles alone. The C++ ones need CCCL: tests/python compiles them."""
 
 import pytest
 
