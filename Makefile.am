@@ -16,8 +16,9 @@ noinst_PROGRAMS =
 
 pkginclude_HEADERS = \
 	include/streampool/capture.h include/streampool/host.h include/streampool/ipc.h \
-	include/streampool/options.h include/streampool/rmm.hpp include/streampool/stats.h \
-	include/streampool/status.h include/streampool/streampool.h
+	include/streampool/options.h include/streampool/resource.hpp include/streampool/rmm.hpp \
+	include/streampool/stats.h include/streampool/status.h include/streampool/streampool.h \
+	include/streampool/thrust.hpp
 pkgconfig_DATA = streampool.pc
 cmakedir = $(libdir)/cmake/$(PACKAGE)
 cmake_DATA = cmake/streampool-config.cmake cmake/streampool-config-version.cmake
@@ -82,7 +83,8 @@ libcore_la_SOURCES = \
 	src/ipc/export.c src/ipc/import.c src/ipc/ipc.h src/ipc/chunks.h src/ipc/fetch.c \
 	src/ipc/serve.c src/ipc/socket.c \
 	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
-	src/host/state.h src/host/pending.c src/host/pending.h
+	src/host/state.h src/host/pending.c src/host/pending.h src/host/overflow.c \
+	src/host/overflow.h
 libcore_la_LIBADD = libfast.la $(JEMALLOC_LIBS)
 
 # The two files that hold the fast path.

@@ -116,6 +116,27 @@ streampool_status_t sp_host_forget_dead(void)
 
 /* ---- Pinning ---- */
 
+CUresult sp_host_pin_in_driver(size_t size, unsigned flags, void **start,
+                               unsigned long long *buffer_id)
+{
+    sp_scope_t scope = sp_context_relax();
+    CUresult result = sp_cuda.host_alloc(start, size, flags);
+    if (!result && (result = sp_buffer_id((uintptr_t)*start, buffer_id)))
+        sp_cuda.host_free(*start);
+    sp_context_leave(scope);
+    return result;
+}
+
+streampool_status_t sp_host_unpin_in_driver(sp_pool_t *pool, void *start)
+{
+    sp_entrance_t entrance;
+    streampool_status_t status = sp_pool_enter(pool, &entrance);
+    if (!status)
+        status = sp_driver_status(sp_cuda.host_free(start), "cuMemFreeHost");
+    sp_pool_leave(entrance);
+    return status;
+}
+
 uint64_t sp_host_capacity(void)
 {
     static uint64_t host_bytes;
@@ -153,11 +174,7 @@ streampool_status_t sp_host_pin_unlocking(sp_region_t *region)
     begin_change(region);
     void *start = NULL;
     unsigned long long buffer_id = 0;
-    sp_scope_t scope = sp_context_relax();
-    CUresult result = sp_cuda.host_alloc(&start, size, flags);
-    if (!result && (result = sp_buffer_id((uintptr_t)start, &buffer_id)))
-        sp_cuda.host_free(start);
-    sp_context_leave(scope);
+    CUresult result = sp_host_pin_in_driver(size, flags, &start, &buffer_id);
     end_change(region);
 
     region->pinned.start = result ? 0 : (uintptr_t)start;
@@ -183,12 +200,7 @@ static streampool_status_t unpin_unlocking(sp_region_t *region)
     sp_pool_t *pool = region->arena->pool;
     tdelete(region, &sp_host.pinned_regions, sp_span_compare);
     begin_change(region);
-    sp_entrance_t entrance;
-    streampool_status_t status = sp_pool_enter(pool, &entrance);
-    if (!status)
-        status = sp_driver_status(sp_cuda.host_free(sp_as_pointer(region->pinned.start)),
-                                  "cuMemFreeHost");
-    sp_pool_leave(entrance);
+    streampool_status_t status = sp_host_unpin_in_driver(pool, sp_as_pointer(region->pinned.start));
     end_change(region);
 
     if (status) {

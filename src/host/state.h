@@ -45,6 +45,11 @@ static inline void sp_host_unlock(void)
     sp_unlock(&sp_host.lock, SP_RANK_HOST_POOL);
 }
 
+/* The two driver calls, made so that they ruin no capture. These two need no lock. */
+CUresult sp_host_pin_in_driver(size_t size, unsigned flags, void **start,
+                               unsigned long long *buffer_id);
+streampool_status_t sp_host_unpin_in_driver(sp_pool_t *pool, void *start);
+
 /* The pinned_max_size option. */
 uint64_t sp_host_capacity(void);
 
