@@ -92,22 +92,12 @@ def extension(name: str, *sources: str) -> Extension:
     )
 
 
-def find_rmm_release() -> str | None:
-    home = find("VERSION", *in_wheels("rmm"))
-    return ".".join((home / "VERSION").read_text().split(".")[:2]) if home else None
-
-
-def prepare_rmm(module: Extension, tree: Path) -> None:
-    from Cython.Build import cythonize
-
-    home = find("include/rmm", *in_wheels("librmm"), sys.prefix) or sys.exit("no RMM headers")
-    module.language = "c++"
-    module.sources = cythonize(module, build_dir=str(tree), force=True)[0].sources
-    module.include_dirs[:0] = [str(home / "include"), str(home / "include/rapids")]
-    module.include_dirs += [str(each) for each in in_wheels("rapids_logger/include")]
+def rmm_extension(headers: Path) -> Extension:
+    """It takes CCCL from RMM's headers, and does not link RMM."""
+    module = extension("_rmm", "rmm.cpp")
+    module.include_dirs += [str(headers), str(headers / "rapids")]
     module.extra_compile_args.append("-std=c++20")
-    module.library_dirs += [str(home / "lib64"), str(home / "lib")]
-    module.libraries.append("rmm")
+    return module
 
 
 class BuildEverything(build_ext):
@@ -118,9 +108,6 @@ class BuildEverything(build_ext):
         for module in self.extensions:
             module.include_dirs += ["include", "src", str(find_cuda() / "include")]
             module.library_dirs.append(str(libraries))
-            if module.name == "streampool._rmm":
-                prepare_rmm(module, tree)
-                (package / "rmm-release").write_text(find_rmm_release() or "")
         super().build_extensions()
 
 
@@ -131,11 +118,11 @@ class SourceWithConfigure(sdist):
 
 
 extensions = [
-    extension("_native", "module.c", "blocks.c", "streams.c"),
+    extension("_native", "module.c", "accounts.c", "blocks.c", "streams.c"),
     extension("_torch_hooks", "torch.c", "torch_error.cpp"),
 ]
-if find_rmm_release():
-    extensions.append(extension("_rmm", "_rmm.pyx"))
+if rmm_home := find("include/rmm", *in_wheels("librmm"), sys.prefix):
+    extensions.append(rmm_extension(rmm_home / "include"))
 
 setup(
     ext_modules=extensions,

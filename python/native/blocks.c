@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include "host/host.h"
+#include "host/overflow.h"
 #include "pool/private.h"
 
 #include <structmember.h>
@@ -13,8 +14,10 @@ typedef struct block {
     bool pinned;
     bool for_any_stream;
     CUstream stream;
-    PyObject *keeper; /* keeps an explicit stream alive; or NULL */
-    uint64_t thread;  /* that allocated a pinned block, as sp_host_thread() gives it */
+    PyObject *keeper;        /* keeps an explicit stream alive; or NULL */
+    uint64_t thread;         /* that allocated a pinned block, as sp_host_thread() gives it */
+    sp_overflow_t *overflow; /* for a pinned block that the pool had no room for; or NULL */
+    sp_account_t *account;   /* a reference to the account that the block is charged to; or NULL */
 } block_t;
 
 static PyTypeObject *block_type;
@@ -69,6 +72,8 @@ static streampool_status_t free_device(const block_t *block, bool names_stream)
 
 static streampool_status_t free_pinned(const block_t *block, bool names_stream)
 {
+    if (block->overflow)
+        return sp_overflow_unpin(block->overflow);
     void *ptr = sp_as_pointer(block->address);
     if (names_stream && !streampool_host_free_async(ptr, block->stream))
         return STREAMPOOL_SUCCESS;
@@ -109,6 +114,10 @@ static void destroy(PyObject *self)
     /* After a device reset or a fork, the memory has gone already. */
     if (status && status != STREAMPOOL_ERROR_FOREIGN_POINTER)
         report(status);
+    if (block->account) {
+        sp_account_refund(block->account, (size_t)block->size);
+        Py_DECREF(&block->account->base);
+    }
     if (in_callback)
         drop_keeper_later(block->keeper);
     else
@@ -169,13 +178,30 @@ static streampool_status_t for_any_stream(void **ptr, block_t *block)
 
 static streampool_status_t on_host(void **ptr, block_t *block)
 {
+    size_t size = (size_t)block->size;
     block->thread = sp_host_thread();
-    return streampool_host_malloc(ptr, (size_t)block->size, CU_MEMHOSTALLOC_PORTABLE);
+    streampool_status_t status = streampool_host_malloc(ptr, size, CU_MEMHOSTALLOC_PORTABLE);
+    return status == STREAMPOOL_ERROR_OUT_OF_MEMORY
+               ? sp_overflow_pin(ptr, size, CU_MEMHOSTALLOC_PORTABLE, &block->overflow)
+               : status;
 }
 
 static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     return fill(create(arguments, false), on_stream);
+}
+
+PyObject *sp_native_allocate_charged(sp_account_t *account, PyObject *arguments)
+{
+    block_t *block = create(arguments, false);
+    if (!block)
+        return NULL;
+    if (!sp_account_charge(account, (size_t)block->size)) {
+        Py_DECREF(&block->base);
+        Py_RETURN_NONE;
+    }
+    block->account = (sp_account_t *)Py_NewRef(&account->base);
+    return fill(block, on_stream);
 }
 
 static PyObject *allocate_for_any_stream(PyObject *Py_UNUSED(module), PyObject *arguments)

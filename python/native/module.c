@@ -54,14 +54,29 @@ static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *view)
     return address;
 }
 
+/* The old class keeps the object's reference to it, if there was one. */
+static PyObject *set_class(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *object = NULL;
+    PyObject *subclass = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO!", &object, &PyType_Type, &subclass))
+        return NULL;
+    if (!PyType_IsSubtype((PyTypeObject *)subclass, Py_TYPE(object)))
+        return PyErr_Format(PyExc_TypeError, "%R is no subclass of %R", subclass, Py_TYPE(object));
+    Py_SET_TYPE(object, (PyTypeObject *)Py_NewRef(subclass));
+    Py_RETURN_NONE;
+}
+
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyMethodDef functions[] = {{"address_of", address_of, METH_O, NULL},
+                                      {"set_class", set_class, METH_VARARGS, NULL},
                                       {NULL, NULL, 0, NULL}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "streampool._native", .m_size = -1,
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
-    if (module && (sp_native_add_blocks(module) < 0 || sp_native_add_streams(module) < 0))
+    if (module && (sp_native_add_accounts(module) < 0 || sp_native_add_blocks(module) < 0 ||
+                   sp_native_add_streams(module) < 0))
         Py_CLEAR(module);
     return module;
 }

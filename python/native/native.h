@@ -11,6 +11,22 @@
 
 #include <streampool/streampool.h>
 
+/* Sizes are rounded up to STREAMPOOL_ALIGNMENT. The GIL guards every field. */
+typedef struct sp_account {
+    PyObject base;
+    size_t used; /* by live blocks, and by allocations that are under way */
+    size_t peak;
+    size_t limit;
+} sp_account_t;
+
+/* Charges nothing, and returns false, if the size would pass the limit. */
+bool sp_account_charge(sp_account_t *account, size_t size);
+void sp_account_refund(sp_account_t *account, size_t size);
+
+/* allocate(), for a block that is charged to the account. Returns None if it cannot be. */
+PyObject *sp_native_allocate_charged(sp_account_t *account, PyObject *arguments);
+
+int sp_native_add_accounts(PyObject *module);
 int sp_native_add_blocks(PyObject *module);
 int sp_native_add_streams(PyObject *module);
 

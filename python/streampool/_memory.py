@@ -16,7 +16,7 @@ PER_THREAD_STREAM = 2
 _query = checked(core, "query", c_void_p, c_void_p, c_void_p)
 _record_use = checked(core, "record_use", c_void_p, c_void_p)
 _trim = checked(core, "trim", c_size_t)
-_host_trim = checked(core, "host_trim")
+trim_pinned = checked(core, "host_trim")
 
 
 class DeviceBuffer:
@@ -88,4 +88,4 @@ def trim(keep: int = 0) -> None:
     if operator.index(keep) < 0:
         raise ValueError(f"keep cannot be negative: {keep}")
     _trim(min(keep, c_size_t(-1).value))
-    _host_trim()
+    trim_pinned()

@@ -10,6 +10,17 @@ class Block:
     def size(self) -> int: ...
 
 @final
+class Account:
+    """The bytes of the blocks that were allocated through it, each rounded up to 512."""
+
+    peak: int
+    limit: int
+    @property
+    def used(self) -> int: ...
+    def allocate(self, size: int, stream: int, keeper: object = None, /) -> Block | None:
+        """None if the block would pass the limit."""
+
+@final
 class Mark:
     """The work that was queued on a thread's default stream at some moment."""
 
@@ -18,7 +29,9 @@ class Mark:
 def allocate(size: int, stream: int, keeper: object = None, /) -> Block:
     """A `keeper` vouches that an explicit stream lasts, so that the free can name it."""
 
-def allocate_pinned(size: int, stream: int, keeper: object = None, /) -> Block: ...
+def allocate_pinned(size: int, stream: int, keeper: object = None, /) -> Block:
+    """Past pinned_max_size, the block is the driver's, and dropping it waits for the device."""
+
 def allocate_for_any_stream(size: int, /) -> Block: ...
 def expect_captures() -> None:
     """Makes the pool look for graph captures, whatever the `captures` option says."""
@@ -29,6 +42,9 @@ def memory_info() -> tuple[int, int]:
 
 def address_of(view: memoryview, /) -> int:
     """Where contiguous host memory starts. That holds for as long as the view lasts."""
+
+def set_class(instance: object, subclass: type, /) -> None:
+    """Assigns __class__, also where Python refuses to. The two layouts must be the same."""
 
 def copy(to: int, source: int, size: int, stream: int, /) -> None:
     """Copies on the stream, and waits for that."""

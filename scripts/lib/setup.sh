@@ -243,6 +243,14 @@ has_gpu() {
     [[ $("$prefix/bin/streampool" info) =~ Devices$'\n'\ +0\  ]]
 }
 
+# The Python tests also run on the two releases of RMM before the one in requirements.txt.
+need_older_rmm() {
+    local release
+    for release in 26.6 26.8; do
+        need_wheels "$deps/rmm-$release" {,lib}rmm-cu13=="$release.0" 'rapids-logger==0.2.*'
+    done
+}
+
 # Sets $rmm_flags and $rmm_libraries. Only the comparison in bench/ needs RMM.
 need_rmm() {
     local rmm=$deps/rmm

@@ -7,10 +7,23 @@ import pytest
 
 import driver
 import streampool
+from compiled import build_and_run
 from driver import MIB
 
 rmm = pytest.importorskip("rmm")
 pytestmark = pytest.mark.usefixtures("pool")
+
+OLDER = Path(__file__).parents[2] / "build/deps"
+
+# Neither NVML nor the CUDA runtime can count the simulator's devices.
+PRELUDE = """
+import pathlib, sys, driver, _streampool_hosts
+def count_one():
+    sys.modules["rmm._cuda.gpu"].getDeviceCount = lambda: 1
+if driver.SIMULATED:
+    _streampool_hosts.after_import("rmm._cuda.gpu", count_one)
+import rmm
+"""
 
 
 @pytest.fixture
@@ -57,36 +70,87 @@ def test_a_free_on_another_threads_default_stream_follows_the_allocating_one(res
     assert set(copy.to_host()) == {1}
 
 
-def test_the_cpp_resource_builds_against_the_wheels_headers(tmp_path):
-    site, home = Path(rmm.__file__).parents[1], Path(streampool.__file__).parent
-    headers = [
-        "librmm/include",
-        "librmm/include/rapids",
-        "rapids_logger/include",
-        "nvidia/cu13/include",
-    ]
-    if not all((site / folder).exists() for folder in headers):
-        pytest.skip("the wheels with RMM's and CUDA's headers are missing")
-    names = [
-        "librmm/lib64/librmm.so",
-        "rapids_logger/lib64/librapids_logger.so",
-        "nvidia/cu13/lib/libcudart.so.13",
-    ]
-    libraries = [home / "lib/libstreampool.so.0", *(site / name for name in names)]
-    driver.run(
-        *["c++", "-std=c++20", Path(__file__).with_name("rmm_user.cpp"), "-o", tmp_path / "user"],
-        *[f"-I{folder}" for folder in (home / "include", *(site / each for each in headers))],
-        *[
-            *libraries,
-            "-Wl,--disable-new-dtags",
-            *(f"-Wl,-rpath,{each.parent}" for each in libraries),
-        ],
+@pytest.fixture(params=["installed", "26.6", "26.8"])
+def site(request):
+    """The folder of an older release of RMM, or None for the installed one."""
+    if request.param == "installed":
+        return None
+    folder = OLDER / f"rmm-{request.param}"
+    return folder if folder.exists() else pytest.skip(f"no {folder}; scripts/check fetches it")
+
+
+def test_one_build_serves_each_release(site):
+    """The adaptor that cuDF spills through retries only after RMM's own exception."""
+    code = (
+        PRELUDE
+        + """
+import streampool.rmm
+from driver import MIB
+streampool.configure(max_size=64 * MIB)
+streampool.rmm.install()
+resource = rmm.mr.get_per_device_resource(0)
+spillable = [resource.allocate(48 * MIB)]
+def spill(size):
+    print("spilling for", size // MIB)
+    return bool(spillable) and not resource.deallocate(spillable.pop(), 48 * MIB)
+retrying = rmm.mr.FailureCallbackResourceAdaptor(rmm.mr.StatisticsResourceAdaptor(resource), spill)
+block = retrying.allocate(32 * MIB)
+print(streampool.stats().live_bytes // MIB)
+try:
+    retrying.allocate(40 * MIB)
+except MemoryError as error:
+    print("out_of_memory" in str(error), "no room" in str(error))
+retrying.deallocate(block, 32 * MIB)
+if not driver.SIMULATED:
+    pool = rmm.mr.PoolMemoryResource(resource, 4 * MIB)
+    for each in resource, pool:
+        rmm.mr.set_current_device_resource(each)
+        assert rmm.DeviceBuffer.to_device(b"round trip").tobytes() == b"round trip"
+    assert streampool.stats().live_bytes == 4 * MIB
+print(pathlib.Path(rmm.__file__).parents[1])
+"""
     )
-    assert driver.run(tmp_path / "user") == "aligned 5120\nfreed 0\nout of memory\n"
+    *lines, home = driver.python(code, PYTHONPATH=str(site or "")).splitlines()
+    assert lines == ["spilling for 32", "32", "spilling for 40", "True True"]
+    assert Path(home) == (site or Path(rmm.__file__).parents[1])
+
+
+def test_the_cpp_resource_builds_against_each_release(site, tmp_path):
+    output = build_and_run("rmm_user.cpp", tmp_path, rmm_site=site)
+    assert output == "aligned 5120\nfreed 0\nout of memory\n"
 
 
 def test_another_release_of_rmm_is_refused_and_none_is_needed():
     code = "import rmm; rmm.__version__ = '27.02.00'; import streampool.rmm"
-    assert "this is RMM 27.02; build it again" in driver.python(code, status=1)
+    assert "this is RMM 27.02. With any release" in driver.python(code, status=1)
     code = "import sys; sys.modules['rmm'] = None; import streampool; streampool.DeviceBuffer(5)"
     assert driver.python(code) == ""
+
+
+def test_the_flag_installs_the_resource_and_leaves_cuda_unstarted():
+    code = PRELUDE + "print(type(rmm.mr.get_per_device_resource(0)), driver.is_started())"
+    output = driver.python(code, "streampool", "run", "--allocators")
+    assert output == "<class 'streampool.rmm.MemoryResource'> False\n"
+
+
+INSTALL = "streampool.rmm.install()"
+ACCELERATE = "import cudf.pandas._wrappers.pandas"
+
+
+@pytest.mark.parametrize(
+    ("steps", "mode", "warned"),
+    [
+        ([INSTALL, ACCELERATE], None, True),
+        ([ACCELERATE, INSTALL], "managed", True),
+        ([INSTALL, ACCELERATE], "cuda", False),
+        ([INSTALL, "import cudf.pandas"], None, False),
+    ],
+)
+def test_it_says_when_cudf_pandas_loses_its_managed_pool(steps, mode, warned, tmp_path):
+    (tmp_path / "cudf/pandas/_wrappers").mkdir(parents=True)
+    (tmp_path / "cudf/pandas/_wrappers/pandas.py").touch()
+    (tmp_path / "cudf/__init__.py").touch()
+    variables = {"CUDF_PANDAS_RMM_MODE": mode} if mode else {}
+    code = "\n".join([PRELUDE, "import streampool.rmm", *steps])
+    output = driver.python(code, PYTHONPATH=str(tmp_path), **variables)
+    assert ("the data must fit on the GPU" in output) == warned

@@ -1,6 +1,7 @@
 """What is particular to CuPy, PyTorch and RMM."""
 
 import gc
+import io
 
 import numpy
 import pytest
@@ -67,11 +68,38 @@ def test_cupys_free_all_blocks_trims_the_pool(cupy):
     default_pool = cupy.get_default_memory_pool()
     default_pool.free_all_blocks()
     assert streampool.stats().reserved_bytes <= before - 500 * MIB
-    assert isinstance(default_pool, cupy.cuda.MemoryPool)
-    assert default_pool.malloc(MIB).mem.size <= default_pool.total_bytes()
 
 
-def test_cupys_pinned_memory_is_pooled_and_limited(cupy):
+def test_cupys_arrays_from_before_install_count_against_the_limit():
+    code = """
+import contextlib, cupy, streampool.cupy
+pool = cupy.get_default_memory_pool()
+pool.set_limit(size=4096)
+older = cupy.empty(3072, "u1")
+streampool.cupy.install()
+newer = cupy.empty(1024, "u1")
+with contextlib.suppress(MemoryError):
+    print(cupy.empty(1, "u1"))
+print(pool.used_bytes(), streampool.stats().live_bytes)
+del older
+older = cupy.empty(3072, "u1")
+print(pool.used_bytes(), streampool.stats().live_bytes)
+"""
+    assert driver.python(code) == "4096 1024\n4096 4096\n"
+
+
+def test_cupys_line_profiler_sees_the_pools_arrays(cupy):
+    from cupy.cuda.memory_hooks import LineProfileHook
+
+    cupy.get_default_memory_pool().free_all_blocks()
+    with LineProfileHook() as hook:
+        for _ in range(3):
+            cupy.empty(MIB, "u1")
+    hook.print_report(report := io.StringIO())
+    assert report.getvalue().startswith("_root (3.00MB, 1.00MB)")
+
+
+def test_cupys_pinned_memory_is_pooled_up_to_the_limit(cupy):
     import cupyx
 
     data = numpy.arange(MIB)
@@ -83,10 +111,10 @@ def test_cupys_pinned_memory_is_pooled_and_limited(cupy):
     assert streampool.pinned_stats().allocations == before.allocations + 20
     assert streampool.pinned_stats().pins <= before.pins + 1
     streampool.configure(pinned_max_size="32MiB")
-    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="MemoryAllocation"):
-        cupyx.empty_pinned(64 * MIB, "u1")
-    with pytest.warns(Warning, match="synchronous transfer"):
-        assert cupy.asarray(numpy.ones(64 * MIB, "u1")).all()
+    large = cupyx.zeros_pinned(64 * MIB, "u1")
+    assert cupy.cuda.pinned_memory.is_memory_pinned(large.ctypes.data)
+    assert cupy.asarray(numpy.ones(64 * MIB, "u1")).get(out=large).all()
+    assert streampool.pinned_stats().pinned_bytes <= 32 * MIB
 
 
 def test_a_cupy_graph_keeps_its_temporaries(cupy):
