@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+FRAMEWORKS = {"cupy": "cupy", "torch": "torch", "numba": "numba.cuda", "rmm": "rmm"}
+"""For each of streampool's allocators, the module that it serves."""
+
 RMM_CACHES = ("Arena", "Binning", "FixedSize", "Pool")
 
 
@@ -75,6 +78,24 @@ def after_import(name: str, action: Callable[[], object]) -> None:
     sys.meta_path[:] = [_finder, *(each for each in sys.meta_path if each is not _finder)]
 
 
+def install_on_import(framework: str, warn: Callable[[str], object]) -> None:
+    """Installs an allocator with its framework, so a program pays for none that it does not use."""
+    ours = f"streampool.{framework}"
+
+    def attempt(step: Callable[[], object]) -> None:
+        try:
+            step()
+        except Exception as error:  # or it would fail the program's own import
+            warn(f"streampool cannot serve {framework}: {error}")
+
+    def install() -> None:
+        importlib.import_module(ours).install()
+
+    # In two steps, since it may be our module's own import that brings the framework in.
+    after_import(ours, lambda: attempt(install))
+    after_import(FRAMEWORKS[framework], lambda: attempt(lambda: importlib.import_module(ours)))
+
+
 def loaded(name: str) -> Any:
     """The module, if its import has finished; else None."""
     module = sys.modules.get(name)
@@ -95,7 +116,7 @@ def rmm_resources() -> list[Any]:
 def caches_in_use() -> dict[str, str]:
     """The frameworks that keep freed device memory to themselves, and how to stop each."""
     caches = {}
-    flag = "pass --no-framework-caches to streampool run"
+    flag = "pass --allocators or --no-framework-caches to streampool run"
     cupy, torch = loaded("cupy"), loaded("torch")
     if cupy and isinstance(
         getattr(cupy.cuda.get_allocator(), "__self__", None), cupy.cuda.MemoryPool
@@ -114,5 +135,5 @@ def caches_in_use() -> dict[str, str]:
         caches["RMM"] = "use its CudaAsyncMemoryResource, or streampool.rmm.install()"
     plugin = any(name.startswith("jax_plugins.xla_cuda") for name in list(sys.modules))
     if plugin and os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") != "cuda_async":
-        caches["JAX"] = flag
+        caches["JAX"] = "pass --no-framework-caches to streampool run"
     return caches

@@ -1,6 +1,6 @@
 """What `streampool run` does inside a Python program.
 
-It serves --no-framework-caches, --per-thread-streams and --stats.
+It serves --allocators, --no-framework-caches, --per-thread-streams and --stats.
 Python imports this at start-up, because its folder is on the PYTHONPATH.
 """
 
@@ -27,6 +27,10 @@ def order_cupy_state() -> None:
         _streampool_cupy_state.order()
     except RuntimeError as error:
         raise RuntimeError(f"{error}; leave out --per-thread-streams") from error
+
+
+def warn(message: str) -> None:
+    sys.stderr.write(f"{message}; it keeps its own allocator, in spite of --allocators\n")
 
 
 def has_pool() -> bool:
@@ -59,6 +63,9 @@ def import_shadowed() -> None:
         spec.loader.exec_module(module)
 
 
+if "STREAMPOOL_RUN_ALLOCATORS" in os.environ:
+    for framework in hosts.FRAMEWORKS:
+        hosts.install_on_import(framework, warn)
 if "STREAMPOOL_RUN_NO_CACHES" in os.environ:
     hosts.after_import("cupy", turn_cupy_cache_off)
 if "STREAMPOOL_RUN_PER_THREAD_STREAMS" in os.environ:

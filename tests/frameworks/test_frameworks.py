@@ -52,6 +52,13 @@ def assert_same_and_pooled(bare, pooled):
     assert pooled_allocations(errors) > 0, errors
 
 
+def python_command(module, program):
+    if not importlib.util.find_spec(module):
+        pytest.skip(f"no {module}")
+    script, *arguments = program.split()
+    return [sys.executable, HERE / script, *arguments]
+
+
 def need_tool(name):
     return shutil.which(name) or pytest.skip(f"no {name}")
 
@@ -75,21 +82,26 @@ def need_tool(name):
     ],
 )
 def test_python_program(module, program, variables):
-    if not importlib.util.find_spec(module):
-        pytest.skip(f"no {module}")
-    script, *arguments = program.split()
-    command = [sys.executable, HERE / script, *arguments]
+    command = python_command(module, program)
     assert_same_and_pooled(start(command, **variables), start(POOLED + command, **variables))
 
 
-def test_the_pool_serves_jaxs_arrays_with_its_cache_off():
-    if not importlib.util.find_spec("jax"):
-        pytest.skip("no jax")
-    command = [sys.executable, HERE / "with_jax.py"]
-    bare, pooled = start(command), start([*POOLED[:-1], "--no-framework-caches", "--", *command])
+@pytest.mark.parametrize(
+    ("module", "program", "flags"),
+    [
+        ("jax", "with_jax.py", ["--no-framework-caches"]),
+        ("cupy", "with_cupy.py async", []),
+        ("rmm", "with_cupy.py rmm", []),
+        ("cupy", "with_cupy.py cached", ["--allocators"]),
+    ],
+    ids=["jax", "cupy-async", "rmm-async", "cupy-allocator"],
+)
+def test_the_pool_serves_each_array_in_stream_order(module, program, flags):
+    command = python_command(module, program)
+    bare, pooled = start(command), start([*POOLED[:-1], *flags, "--", *command])
     (expected, _), (output, errors) = finish(bare), finish(pooled)
     assert output == expected
-    assert pooled_allocations(errors) > 50, errors  # new weights at each step
+    assert pooled_allocations(errors) > 50, errors  # a cache above the pool would ask for fewer
     assert re.search(r"backing +pages", errors), errors
 
 

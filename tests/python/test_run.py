@@ -80,3 +80,26 @@ def test_stats_name_a_cache_above_the_pool(path, flags, hidden):
 def test_stats_suspect_a_cache_when_nothing_could_be_reused(pairs, suspected):
     output = python(ALLOCATE.format(pairs), *RUN, "--stats")
     assert ("if the program has a cache of its own" in output) == suspected
+
+
+def test_allocators_are_installed_only_for_the_frameworks_that_are_imported():
+    code = """
+import sys
+from numba import cuda
+array = cuda.to_device([1, 2])
+print(type(cuda.current_context().memory_manager).__module__, array.copy_to_host())
+print(*(name for name in ("cupy", "torch", "rmm") if name in sys.modules))
+"""
+    pytest.importorskip("numba")
+    assert python(code, *RUN, "--allocators") == "streampool.numba [1 2]\n\n"
+
+
+def test_a_framework_that_cannot_be_served_runs_on_with_a_warning(path):
+    code = "import sys; sys.modules['streampool'] = None; import cupy; print(cupy.state != {})"
+    warning, result = python(code, *RUN, "--allocators", PYTHONPATH=str(path)).splitlines()
+    assert warning.startswith("streampool cannot serve cupy: No module named 'streampool")
+    assert result == "True"
+
+
+def test_the_two_ways_to_replace_the_caches_exclude_each_other():
+    assert "choose one" in python("", *RUN, "--allocators", "--no-framework-caches", status=2)

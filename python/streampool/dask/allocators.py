@@ -1,32 +1,8 @@
-"""Installs the allocators in a worker as their frameworks arrive, and watches over them."""
+"""Watches over the allocators in a worker."""
 
-import importlib
-import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
-from _streampool_hosts import RMM_CACHES, after_import, caches_in_use, loaded, rmm_resources
-
-logger = logging.getLogger("distributed.worker")
-
-FRAMEWORKS = {"cupy": "cupy", "torch": "torch", "numba": "numba.cuda", "rmm": "rmm"}
-
-
-def install_on_import(framework: str) -> None:
-    """A worker pays for no framework that its tasks do not use."""
-    ours = f"streampool.{framework}"
-
-    def attempt(step: Callable[[], object]) -> None:
-        try:
-            step()
-        except Exception as error:  # or it would fail the task's own import
-            logger.warning("streampool cannot serve %s: %s", framework, str(error))
-
-    def install() -> None:
-        importlib.import_module(ours).install()
-
-    # In two steps, since it may be our module's own import that brings the framework in.
-    after_import(ours, lambda: attempt(install))
-    after_import(FRAMEWORKS[framework], lambda: attempt(lambda: importlib.import_module(ours)))
+from _streampool_hosts import FRAMEWORKS, RMM_CACHES, caches_in_use, loaded, rmm_resources
 
 
 def complaints(frameworks: Collection[str]) -> Iterator[str]:
@@ -64,7 +40,7 @@ def _check_numba() -> str | None:
 def _check_rmm() -> str | None:
     kinds = [type(resource) for resource in rmm_resources()]
     names = [kind.__name__ for kind in kinds]
-    if kinds and kinds[-1].__module__ != "streampool._rmm":
+    if kinds and kinds[-1].__module__ != "streampool.rmm":
         return _complain("RMM", names[0])
     cache = next((name for name in names if name.startswith(RMM_CACHES)), None)
     return cache and f"RMM's {cache} sits above streampool, and keeps freed memory from the others"

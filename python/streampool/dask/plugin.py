@@ -10,7 +10,7 @@ from distributed import Worker, WorkerPlugin
 from tornado.ioloop import PeriodicCallback
 
 import streampool
-from _streampool_hosts import loaded
+from _streampool_hosts import FRAMEWORKS, install_on_import, loaded
 from streampool._options import Value
 from streampool.dask import allocators, config, serializers
 from streampool.dask import ordering as streams
@@ -45,7 +45,7 @@ class Plugin(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         settings = config.section() | self._settings
-        frameworks = _parse_frameworks(settings.pop("frameworks", list(allocators.FRAMEWORKS)))
+        frameworks = _parse_frameworks(settings.pop("frameworks", list(FRAMEWORKS)))
         ordered = settings.pop("ordering", True) is not False
         streampool.configure(**settings)
 
@@ -53,7 +53,7 @@ class Plugin(WorkerPlugin):
         streams.attach(worker, undo, ordered=ordered)
         serializers.register()
         for framework in frameworks:
-            allocators.install_on_import(framework)
+            install_on_import(framework, logger.warning)
 
         # A heartbeat may be halfway through the dict, and a change to that one closes the worker.
         worker.metrics = worker.metrics | {self.name: _metrics}
@@ -72,8 +72,8 @@ class Plugin(WorkerPlugin):
 def _parse_frameworks(names: str | Collection[str]) -> list[str]:
     listed = names.replace(",", " ").split() if isinstance(names, str) else names
     for name in listed:
-        if name not in allocators.FRAMEWORKS:
-            raise ValueError(f"frameworks: {name!r} is none of {', '.join(allocators.FRAMEWORKS)}")
+        if name not in FRAMEWORKS:
+            raise ValueError(f"frameworks: {name!r} is none of {', '.join(FRAMEWORKS)}")
     return list(listed)
 
 

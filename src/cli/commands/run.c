@@ -19,7 +19,8 @@
 
 enum {
     PER_THREAD_STREAMS,
-    NO_FRAMEWORK_CACHES
+    NO_FRAMEWORK_CACHES,
+    ALLOCATORS
 };
 
 static const cli_flag_t flags[] = {
@@ -28,6 +29,8 @@ static const cli_flag_t flags[] = {
     [NO_FRAMEWORK_CACHES] =
         {"no-framework-caches", NULL, NULL,
          "Turn off the caches of CuPy, PyTorch and JAX, so that they share the pool"},
+    [ALLOCATORS] = {"allocators", NULL, NULL,
+                    "Install the allocators of CuPy, PyTorch, Numba and RMM as each is imported"},
 };
 
 #define PER_THREAD_VARIABLE SP_RUN_PREFIX "PER_THREAD_STREAMS"
@@ -45,6 +48,7 @@ static const struct {
     {NO_FRAMEWORK_CACHES, "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"},
     {NO_FRAMEWORK_CACHES, "XLA_PYTHON_CLIENT_PREALLOCATE", "false"},
     {NO_FRAMEWORK_CACHES, SP_RUN_NO_CACHES_VARIABLE, "1"},
+    {ALLOCATORS, SP_RUN_PREFIX "ALLOCATORS", "1"},
 };
 
 /* Adds a path to a list whose reader splits it at any of `separators`. */
@@ -77,12 +81,15 @@ static bool prepare_loader(bool simulate)
 
 static bool prepare_python(const cli_arguments_t *arguments)
 {
-    for (size_t i = 0; i < SP_COUNT(switches); i++)
-        if (arguments->values[switches[i].flag] &&
-            setenv(switches[i].variable, switches[i].value, 1) != 0)
+    bool needs_startup = sp_option_is_on(SP_OPTION_STATS);
+    for (size_t i = 0; i < SP_COUNT(switches); i++) {
+        if (!arguments->values[switches[i].flag])
+            continue;
+        if (setenv(switches[i].variable, switches[i].value, 1) != 0)
             return CLI_FAIL(false, "cannot set %s", switches[i].variable);
-    if (!arguments->values[PER_THREAD_STREAMS] && !arguments->values[NO_FRAMEWORK_CACHES] &&
-        !sp_option_is_on(SP_OPTION_STATS))
+        needs_startup = true;
+    }
+    if (!needs_startup)
         return true;
     char path[PATH_MAX];
     return cli_find_installed("streampool/python/sitecustomize.py", path) &&
@@ -165,6 +172,9 @@ static int run(const cli_arguments_t *arguments)
 {
     if (!*arguments->operands)
         return CLI_FAIL(CLI_BAD_USAGE, "run needs a command: streampool run [options] -- COMMAND");
+    if (arguments->values[ALLOCATORS] && arguments->values[NO_FRAMEWORK_CACHES])
+        return CLI_FAIL(CLI_BAD_USAGE, "--allocators and --no-framework-caches both replace the "
+                                       "frameworks' caches; choose one");
     if (!prepare_trace())
         return CLI_BAD_USAGE;
     if (!prepare_loader(arguments->simulate) || !prepare_python(arguments))

@@ -38,6 +38,15 @@ def test_the_flags_take_the_caches_away_and_change_the_default_stream():
     assert allocations(output) >= 2000
 
 
+def test_the_allocators_flag_gives_the_same_result_from_the_pool():
+    output = python(PROGRAM, "streampool", "run", "--stats", "--allocators")
+    assert "total 2000.0 streams 0" in output
+    assert "numba [1 2]" in output
+    assert "own cache" not in output
+    assert "cannot serve" not in output
+    assert allocations(output) >= 2000
+
+
 def test_installing_starts_no_context_and_torch_refuses_it_late():
     code = """
 import driver, streampool.cupy, streampool.numba, streampool.torch, torch
