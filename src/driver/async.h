@@ -5,14 +5,19 @@
 #include <cuda.h>
 #include <string.h>
 
+/* Since CUDA 12.8: a flag in a pool's usage, and the attribute that lists a device's algorithms. */
+#define SP_USAGE_DECOMPRESSION 0x2
+#define SP_ATTRIBUTE_DECOMPRESSION ((CUdevice_attribute)136)
+
 /* CUmemPoolProps, whose last fields older headers lack. */
 typedef struct sp_async_pool_properties {
     CUmemAllocationType type;
     CUmemAllocationHandleType handle_types;
     CUmemLocation location;
     void *windows_security;
-    size_t max_size;         /* or 0 */
-    unsigned char usage[56]; /* flags, such as for decompression, and room for later fields */
+    size_t max_size; /* or 0 */
+    unsigned short usage;
+    unsigned char later_fields[54];
 } sp_async_pool_properties_t;
 
 _Static_assert(sizeof(sp_async_pool_properties_t) == sizeof(CUmemPoolProps), "the driver's layout");

@@ -104,12 +104,22 @@ sp_standin_t *sp_standin_find(CUmemoryPool pool, CUdevice device)
 
 /* ---- Making, choosing and destroying pools ---- */
 
+/* RMM asks for decompression on every device, which means nothing on one that has no engine. */
+static unsigned idle_usage(CUdevice device)
+{
+    int algorithms = 0;
+    CUresult result =
+        sp_driver_open()->device_attribute(&algorithms, SP_ATTRIBUTE_DECOMPRESSION, device);
+    return result || algorithms ? 0 : SP_USAGE_DECOMPRESSION;
+}
+
 static bool is_ordinary(const sp_async_pool_properties_t *asked)
 {
-    static const unsigned char no_usage[sizeof asked->usage];
+    static const unsigned char unset[sizeof asked->later_fields];
     return asked->type == CU_MEM_ALLOCATION_TYPE_PINNED && !asked->handle_types &&
            asked->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
-           memcmp(asked->usage, no_usage, sizeof no_usage) == 0;
+           (!asked->usage || asked->usage == idle_usage(asked->location.id)) &&
+           memcmp(asked->later_fields, unset, sizeof unset) == 0;
 }
 
 HOOK(cuMemPoolCreate)(CUmemoryPool *pool, const CUmemPoolProps *properties)
@@ -121,9 +131,10 @@ HOOK(cuMemPoolCreate)(CUmemoryPool *pool, const CUmemPoolProps *properties)
     if (result)
         return result;
     sp_async_pool_properties_t asked = sp_async_pool_properties(properties);
+    if (!is_ordinary(&asked))
+        return CUDA_SUCCESS;
     pthread_mutex_lock(&lock);
-    if (is_ordinary(&asked))
-        add(*pool, asked.location.id, asked.max_size);
+    add(*pool, asked.location.id, asked.max_size);
     pthread_mutex_unlock(&lock);
     return CUDA_SUCCESS;
 }

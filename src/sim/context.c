@@ -156,6 +156,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         *value = device + 1;
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
         *value = 9; /* Numba refuses a device with none */
+    if (attribute == SP_ATTRIBUTE_DECOMPRESSION)
+        *value = device; /* the second device has an engine */
     return check_device(device);
 }
 

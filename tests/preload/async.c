@@ -130,6 +130,21 @@ TEST(special_pools_are_left_to_the_driver)
     }
 }
 
+TEST(a_pool_for_decompression_is_special_only_on_a_device_that_can_decompress)
+{
+    NEEDS_SIMULATOR();
+    for (int device = 0; device <= 1; device++) {
+        sp_async_pool_properties_t asked = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location = {CU_MEM_LOCATION_TYPE_DEVICE, device},
+                                            .usage = SP_USAGE_DECOMPRESSION};
+        CUmemoryPool pool = NULL;
+        CUcontext context = create_context(device);
+        assert_ok(cuMemPoolCreate(&pool, (const CUmemPoolProps *)&asked));
+        assert_int_equal(allocate_and_free(KIB, pool, STREAM), device == 0);
+        assert_ok(cuMemPoolDestroy(pool) || cuCtxDestroy(context));
+    }
+}
+
 TEST(a_stream_of_another_device_is_served_by_that_devices_pool)
 {
     NEEDS_SIMULATOR();
@@ -214,6 +229,7 @@ int main(void)
         ASYNC_TEST(a_full_pool_puts_no_block_in_a_slab),
         ASYNC_TEST(no_free_waits_for_another_device),
         ASYNC_TEST(special_pools_are_left_to_the_driver),
+        ASYNC_TEST(a_pool_for_decompression_is_special_only_on_a_device_that_can_decompress),
         ASYNC_TEST(a_stream_of_another_device_is_served_by_that_devices_pool),
         ASYNC_TEST(a_synchronise_gives_large_freed_memory_back_and_keeps_a_little),
         ASYNC_TEST(a_threshold_keeps_pages_until_a_trim_or_a_shortage),
