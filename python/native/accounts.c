@@ -21,10 +21,10 @@ void sp_account_refund(sp_account_t *account, size_t size)
     account->used -= rounded(size);
 }
 
-static PyObject *allocate(PyObject *self, PyObject *arguments)
+static PyObject *allocate(PyObject *self, PyObject *const *arguments, Py_ssize_t count)
 {
     sp_account_t *account = (sp_account_t *)self;
-    PyObject *block = sp_native_allocate_charged(account, arguments);
+    PyObject *block = sp_native_allocate_charged(account, arguments, count);
     if (block && account->used > account->peak)
         account->peak = account->used;
     return block;
@@ -38,7 +38,7 @@ int sp_native_add_accounts(PyObject *module)
         {"limit", T_ULONG, offsetof(sp_account_t, limit), 0, NULL},
         {NULL, 0, 0, 0, NULL},
     };
-    static PyMethodDef methods[] = {{"allocate", allocate, METH_VARARGS, NULL},
+    static PyMethodDef methods[] = {{"allocate", SP_FAST_CALL(allocate), NULL},
                                     {NULL, NULL, 0, NULL}};
     static PyType_Slot slots[] = {{Py_tp_members, members}, {Py_tp_methods, methods}, {0, NULL}};
     static PyType_Spec spec = {"streampool._native.Account", sizeof(sp_account_t), 0, 0, slots};

@@ -128,14 +128,17 @@ static void destroy(PyObject *self)
 /* ---- Allocating ---- */
 
 /* From the arguments (size, stream, keeper), of which the last two may be left out. */
-static block_t *create(PyObject *arguments, bool pinned)
+static block_t *create(PyObject *const *arguments, Py_ssize_t count, bool pinned)
 {
     size_t size = 0;
     CUstream stream = NULL;
-    PyObject *keeper = Py_None;
-    if (!PyArg_ParseTuple(arguments, "O&|O&O", sp_native_size, &size, sp_native_address, &stream,
-                          &keeper))
+    if (count < 1 || count > 3)
+        return (block_t *)PyErr_Format(PyExc_TypeError, "expected 1 to 3 arguments, not %zd",
+                                       count);
+    if (!sp_native_size(arguments[0], &size) ||
+        (count > 1 && !sp_native_address(arguments[1], &stream)))
         return NULL;
+    PyObject *keeper = count > 2 ? arguments[2] : Py_None;
     if (PyList_Size(late_keepers) && PyList_SetSlice(late_keepers, 0, PY_SSIZE_T_MAX, NULL) < 0)
         return NULL;
     block_t *block = (block_t *)PyType_GenericAlloc(block_type, 0);
@@ -186,14 +189,15 @@ static streampool_status_t on_host(void **ptr, block_t *block)
                : status;
 }
 
-static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
 {
-    return fill(create(arguments, false), on_stream);
+    return fill(create(arguments, count, false), on_stream);
 }
 
-PyObject *sp_native_allocate_charged(sp_account_t *account, PyObject *arguments)
+PyObject *sp_native_allocate_charged(sp_account_t *account, PyObject *const *arguments,
+                                     Py_ssize_t count)
 {
-    block_t *block = create(arguments, false);
+    block_t *block = create(arguments, count, false);
     if (!block)
         return NULL;
     if (!sp_account_charge(account, (size_t)block->size)) {
@@ -204,14 +208,16 @@ PyObject *sp_native_allocate_charged(sp_account_t *account, PyObject *arguments)
     return fill(block, on_stream);
 }
 
-static PyObject *allocate_for_any_stream(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *allocate_for_any_stream(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                                         Py_ssize_t count)
 {
-    return fill(create(arguments, false), for_any_stream);
+    return fill(create(arguments, count, false), for_any_stream);
 }
 
-static PyObject *allocate_pinned(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *allocate_pinned(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                                 Py_ssize_t count)
 {
-    return fill(create(arguments, true), on_host);
+    return fill(create(arguments, count, true), on_host);
 }
 
 static PyObject *memory_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
@@ -255,9 +261,9 @@ int sp_native_add_blocks(PyObject *module)
     static PyType_Spec spec = {"streampool._native.Block", sizeof(block_t), 0,
                                Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     static PyMethodDef functions[] = {
-        {"allocate", allocate, METH_VARARGS, NULL},
-        {"allocate_for_any_stream", allocate_for_any_stream, METH_VARARGS, NULL},
-        {"allocate_pinned", allocate_pinned, METH_VARARGS, NULL},
+        {"allocate", SP_FAST_CALL(allocate), NULL},
+        {"allocate_for_any_stream", SP_FAST_CALL(allocate_for_any_stream), NULL},
+        {"allocate_pinned", SP_FAST_CALL(allocate_pinned), NULL},
         {"expect_captures", expect_captures, METH_NOARGS, NULL},
         {"is_on_pages", is_on_pages, METH_O, NULL},
         {"memory_info", memory_info, METH_NOARGS, NULL},

@@ -24,11 +24,15 @@ bool sp_account_charge(sp_account_t *account, size_t size);
 void sp_account_refund(sp_account_t *account, size_t size);
 
 /* allocate(), for a block that is charged to the account. Returns None if it cannot be. */
-PyObject *sp_native_allocate_charged(sp_account_t *account, PyObject *arguments);
+PyObject *sp_native_allocate_charged(sp_account_t *account, PyObject *const *arguments,
+                                     Py_ssize_t count);
 
 int sp_native_add_accounts(PyObject *module);
 int sp_native_add_blocks(PyObject *module);
 int sp_native_add_streams(PyObject *module);
+
+/* For a PyMethodDef. Such a call needs no tuple and no format, which every array would pay for. */
+#define SP_FAST_CALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
 
 /* Sets the exception for a call that has just failed on this thread. Returns NULL. */
 PyObject *sp_native_raise(streampool_status_t status);

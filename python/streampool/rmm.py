@@ -23,7 +23,7 @@ def _adapt_to_release() -> None:
     if release not in _NAMESPACES or size != _rmm.RESOURCE_SIZE:
         raise ImportError(
             f"streampool works with the released builds of RMM {', '.join(_NAMESPACES)}, and this "
-            f"is RMM {release}. With any release, rmm.mr.CudaAsyncMemoryResource draws on the pool "
+            f"is RMM {release}. Install one of those, or use rmm.mr.CudaAsyncMemoryResource "
             "under `streampool run`"
         )
     library = ctypes.CDLL("librmm.so", os.RTLD_NOLOAD)

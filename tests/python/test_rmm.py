@@ -122,7 +122,7 @@ def test_the_cpp_resource_builds_against_each_release(site, tmp_path):
 
 def test_another_release_of_rmm_is_refused_and_none_is_needed():
     code = "import rmm; rmm.__version__ = '27.02.00'; import streampool.rmm"
-    assert "this is RMM 27.02. With any release" in driver.python(code, status=1)
+    assert "this is RMM 27.02. Install one of those" in driver.python(code, status=1)
     code = "import sys; sys.modules['rmm'] = None; import streampool; streampool.DeviceBuffer(5)"
     assert driver.python(code) == ""
 
