@@ -91,6 +91,25 @@ TEST(a_few_quiet_streams_never_make_an_allocation_wait)
     assert_int_equal(stats().context_syncs, 0);
 }
 
+TEST(a_full_pool_searches_very_many_holes_before_it_waits)
+{
+    static void *tiny[20000];
+    void *larger[20];
+    assert_ok(streampool_set_option("arena_size", "1GiB"));
+    assert_ok(streampool_set_option("max_size", "32MiB"));
+    for (size_t i = 0; i < SP_COUNT(larger); i++)
+        larger[i] = allocate(MIB, PER_THREAD);
+    for (size_t i = 0; i < SP_COUNT(tiny); i++)
+        tiny[i] = allocate(512, PER_THREAD);
+    for (size_t i = 0; i < SP_COUNT(tiny); i += 2)
+        assert_ok(streampool_free(tiny[i]));
+    assert_non_null(allocate(2 * MIB, PER_THREAD)); /* which moves the tiny ones off their shelf */
+    for (size_t i = 0; i < SP_COUNT(larger); i++)
+        assert_ok(streampool_free(larger[i]));
+    assert_non_null(allocate(MIB / 2, PER_THREAD));
+    assert_int_equal(stats().context_syncs, 0);
+}
+
 TEST(streams_that_free_each_others_blocks_do_not_wear_the_memory_down)
 {
     enum {
@@ -172,6 +191,7 @@ int main(void)
         POOL_TEST(with_announced_captures_that_takes_no_wait),
         POOL_TEST(blocks_that_outlive_their_streams_come_back),
         POOL_TEST(a_few_quiet_streams_never_make_an_allocation_wait),
+        POOL_TEST(a_full_pool_searches_very_many_holes_before_it_waits),
         POOL_TEST(streams_that_free_each_others_blocks_do_not_wear_the_memory_down),
         POOL_TEST(threads_that_take_turns_share_their_memory_without_a_wait),
         POOL_TEST(consumers_do_not_hoard_what_a_producer_allocates),

@@ -1,5 +1,6 @@
 /* That the pool really serves cuMemAllocAsync. tests/conformance has what a program may rely on. */
 #include "driver/async.h"
+#include "driver/dlsym.h"
 #include "support/device.h"
 
 #include <streampool/streampool.h>
@@ -84,6 +85,21 @@ TEST(every_change_of_context_is_followed)
     assert_ok(cuCtxPopCurrent(NULL));
     assert_int_equal(favourite_block(), here);
     assert_ok(cuCtxDestroy(other));
+    assert_int_equal(favourite_block(), here);
+    assert_ok(cuCtxSetCurrent(NULL));
+    assert_int_equal(cuMemAllocAsync(&there, KIB, STREAM), CUDA_ERROR_INVALID_CONTEXT);
+    assert_ok(cuCtxSetCurrent(test_context));
+}
+
+TEST(a_change_that_gets_past_the_hooks_is_followed_too)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    CUresult (*set_unseen)(CUcontext) = SP_FIND_REAL_DLSYM()(driver, "cuCtxSetCurrent");
+    CUcontext other = create_context(0);
+    CUdeviceptr there = favourite_block();
+    assert_ok(set_unseen(test_context));
+    assert_int_not_equal(favourite_block(), there);
+    assert_ok(cuCtxDestroy(other) || dlclose(driver));
 }
 
 TEST(max_size_holds)
@@ -257,6 +273,7 @@ int main(void)
         ASYNC_TEST(every_kind_of_stream_is_served_from_pages_with_no_wait),
         ASYNC_TEST(a_warm_pair_makes_no_driver_call),
         ASYNC_TEST(every_change_of_context_is_followed),
+        ASYNC_TEST(a_change_that_gets_past_the_hooks_is_followed_too),
         ASYNC_TEST(max_size_holds),
         ASYNC_TEST(the_option_and_a_plain_backing_leave_the_calls_to_the_driver),
         ASYNC_TEST(an_initial_slab_does_too),

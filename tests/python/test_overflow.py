@@ -12,7 +12,7 @@ from driver import MIB, PER_THREAD
 from streampool import _native
 
 SIZE = 8 * MIB
-MEMORY_TYPE = 2  # of CUpointer_attribute
+MEMORY_TYPE, BUFFER_ID = 2, 7  # of CUpointer_attribute
 
 
 @pytest.fixture
@@ -26,12 +26,14 @@ def held(pool):
     return blocks
 
 
+def attribute(which, address):
+    value = ctypes.c_uint64()
+    failed = driver.cuda.cuPointerGetAttribute(ctypes.byref(value), which, ctypes.c_uint64(address))
+    return None if failed else value.value
+
+
 def is_pinned(address):
-    kind = ctypes.c_uint()
-    failed = driver.cuda.cuPointerGetAttribute(
-        ctypes.byref(kind), MEMORY_TYPE, ctypes.c_uint64(address)
-    )
-    return not failed and kind.value == 1
+    return attribute(MEMORY_TYPE, address) == 1
 
 
 @pytest.mark.parametrize("drop", [list.clear, lambda held: driver.on_new_thread(held.clear)])
@@ -47,11 +49,12 @@ def test_it_outlasts_the_copy_that_reads_it_and_then_goes_back(held, drop):
 
 @pytest.mark.parametrize("later", [streampool.trim, lambda: _native.allocate_pinned(1, PER_THREAD)])
 def test_a_host_callback_leaves_it_to_the_next_call(held, later):
-    address = held[0].ptr + SIZE - 1  # beyond a new region that takes the block's place
+    address = held[0].ptr
+    buffer = attribute(BUFFER_ID, address)
     driver.call_back(held.clear)
-    assert is_pinned(address)
+    assert buffer and attribute(BUFFER_ID, address) == buffer
     later()
-    assert not is_pinned(address)
+    assert attribute(BUFFER_ID, address) != buffer  # a new region may have the address
 
 
 def test_it_ruins_no_capture(held):

@@ -91,14 +91,15 @@ static SP_NOINLINE streampool_status_t on_stream(void **ptr, size_t size, uint64
     return end_trace(start, status, ptr, size, stream);
 }
 
-/* Asks about the context and, if captures can be missed, about those. The preload spares both. */
+/* Takes up to two questions to the driver, one about the context and one about captures. */
 SP_INLINE bool is_at_home_uncaptured(sp_thread_t *self)
 {
-    return self->stays_at_home || (sp_thread_is_at_home(self, self->home->origin.context_id) &&
-                                   (!sp_gate_may_miss_captures() || sp_blocking_streams_run()));
+    return sp_thread_stays_at_home(self) ||
+           (sp_thread_is_at_home(self, self->home->origin.context_id) &&
+            (!sp_gate_may_miss_captures() || sp_blocking_streams_run()));
 }
 
-/* The fast path: no atomic instruction, and no write that another thread sees. */
+/* The fast path: no atomic instruction, and no write to anything but the arena and the block. */
 SP_INLINE streampool_status_t on_default_stream(void **ptr, size_t size, bool plain)
 {
     sp_thread_t *self = sp_thread_self();

@@ -13,7 +13,7 @@
  *   7. another stream's batch, however little is pending;
  *      from here on a source may wait for the device, so a request that cannot fit stops here;
  *   8. an idle slab that is far too large;
- *   9. everything that any arena holds, after waiting for the whole context;
+ *   9. the arena's every hole, and then all that any arena holds, after waiting for the context;
  *  10. new memory, after returning all that is idle;
  *  11. freed blocks that are still being sent, after waiting a while for them;
  *  12. new memory, after returning what is idle in the device's other pools.
@@ -95,8 +95,7 @@ static streampool_status_t from_own_batches_and_reserve(sp_refill_t *refill)
     return unlock(refill, sp_cut(refill));
 }
 
-/* A busy arena that searches its holes at each miss never gets the few pages that would end them.
- */
+/* Searching the holes would keep a busy arena just too small, and it would go on missing. */
 static bool would_rather_grow(const sp_refill_t *refill)
 {
     const sp_pool_t *pool = refill->pool;
@@ -369,8 +368,8 @@ static streampool_status_t from_anywhere(sp_refill_t *refill)
                                       from_new_memory,
                                       from_another_stream,
                                       NULL};
-    static source_t *const last_resorts[] = {from_larger_slab, from_sweeps, from_transfers,
-                                             from_others, NULL};
+    static source_t *const last_resorts[] = {
+        from_larger_slab, from_completed_batches, from_sweeps, from_transfers, from_others, NULL};
     streampool_status_t status = from_own_batches_and_reserve(refill);
     if (status != SP_NO_ROOM || refill->span > refill->pool->device_bytes)
         return status;

@@ -4,8 +4,8 @@
  * Memory that an arena keeps is out of other streams' reach, and draws the arena's blocks away from
  * better fits elsewhere. But handing memory back costs a fence. So while the pool grows, an arena's
  * budget is at most the arena_size option, and less if many arenas share a small pool. Once the
- * pool has long stopped growing, the budget rises each time that the arena has to fetch what it
- * handed back. The next growth takes that away again.
+ * pool has long stopped growing, the arena is settled, and its budget rises each time that it has
+ * to fetch what it handed back. The next growth takes that away again.
  *
  * Pages come in many small steps, and would never let a busy arena earn anything. So under a demand
  * that is steady, new pages leave the budgets alone, unless the arenas keep so much that
@@ -17,7 +17,7 @@
  * each arena that is admitted raises that bar. quiet.h deals with what gets left behind all the
  * same.
  *
- * An arena over its budget hands back everything but its holes: the small free ranges between its
+ * An arena over its budget hands back everything but its holes: the small free ranges beside its
  * own live blocks. Elsewhere, a hole could not merge with its neighbours when those are freed. An
  * arena that is settled also keeps some of its budget, or its very next request would be a refill.
  * An arena whose blocks have mostly been freed gives up even its holes.

@@ -57,7 +57,7 @@ static streampool_status_t cut_for_arena(sp_refill_t *refill, uint64_t smallest)
     size_t count = sp_reserve_list_offers(refill->pool, refill->shape, refill->last_resort, offers);
     streampool_status_t status = SP_NO_ROOM;
     sp_arena_lock_and_account(arena);
-    if (sp_arena_has_many_holes(arena))
+    if (sp_arena_has_many_holes(arena) && !refill->last_resort)
         smallest = SP_CACHE_SMALL;
     for (size_t i = 0; i < count && status == SP_NO_ROOM; i++)
         status = cut_from_offer(refill, offers[i], smallest);

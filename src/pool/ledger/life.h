@@ -13,7 +13,7 @@
  *                            +--------------------------> PARKED
  *
  * A thread itself is only ever RUNNING, EXITING or CLOSED. Its arenas can be in any state. The
- * arenas of other streams are always RUNNING.
+ * arenas of explicit streams and of the legacy stream are always RUNNING.
  */
 #ifndef SP_POOL_LEDGER_LIFE_H
 #define SP_POOL_LEDGER_LIFE_H

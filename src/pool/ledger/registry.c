@@ -9,6 +9,7 @@
 #include "range/map.h"
 #include "trace/trace.h"
 
+atomic_size_t sp_pools_at_work;
 static sp_pool_t *_Atomic newest;
 static bool lost_in_fork;
 
@@ -87,6 +88,7 @@ sp_pool_t *sp_pool_publish(sp_pool_t *pool)
         }
         pool->next = head;
     } while (!atomic_compare_exchange_strong(&newest, &head, pool));
+    sp_pools_at_work++;
     return pool;
 }
 
@@ -125,6 +127,7 @@ void sp_registry_retire(sp_pool_t *pool)
     sp_pool_lock(pool);
     if (!sp_pool_is_retired(pool)) {
         SP_STORE(pool->retired, true);
+        sp_pools_at_work--;
         /*
          * The fast path claims a thread's own block with a plain store (api/free.c), which would
          * race with our claims below. An arena without an owner keeps its thread off that path.
@@ -154,5 +157,6 @@ static void forget(void)
 {
     lost_in_fork |= SP_LOAD(newest) != NULL;
     SP_STORE(newest, NULL);
+    sp_pools_at_work = 0;
 }
 SP_IN_FORKED_CHILD(forget)

@@ -4,6 +4,9 @@
 
 #include "pool/ledger/types.h"
 
+/* How many pools have not been retired. */
+extern atomic_size_t sp_pools_at_work __attribute__((visibility("hidden")));
+
 /* The newest pool, retired or not, or NULL. The rest follow through `next`. Needs no lock. */
 sp_pool_t *sp_pool_newest(void);
 

@@ -111,8 +111,7 @@ static void count_fence(sp_pool_t *pool, sp_batch_list_t *list, bool farewell)
     pool->batches.fences_since_poll++;
     if (farewell)
         list->arena->life = SP_LIFE_FENCED;
-    /* The look dates the earlier arenas' last calls, so that a later growth knows the quiet ones.
-     */
+    /* Asking notes when each other arena was last at work, which a later growth needs to know. */
     if (list->arena && sp_budget_count_fence(list->arena))
         sp_quiet_is_excessive(pool);
 }

@@ -3,7 +3,7 @@
 #define SP_POOL_ORDER_THREAD_H
 
 #include "pool/ledger/life.h"
-#include "pool/ledger/types.h"
+#include "pool/ledger/registry.h"
 
 typedef struct sp_thread {
     /*
@@ -30,13 +30,22 @@ SP_INLINE sp_thread_t *sp_thread_self(void)
 }
 
 /*
+ * Whether the home's context is known to be current. A library can get past the preload's hooks and
+ * switch unseen, so that knowledge counts only while there is no other context to switch to.
+ */
+SP_INLINE bool sp_thread_stays_at_home(const sp_thread_t *self)
+{
+    return self->stays_at_home && SP_LOAD(sp_pools_at_work) == 1;
+}
+
+/*
  * Whether the context of the thread's home, which has this id, is current. Under the preload the
  * answer is remembered, even through a reset. So the caller must also see that the pool has not
  * been retired, as by passing the arena's lock as its owner.
  */
 SP_INLINE bool sp_thread_is_at_home(sp_thread_t *self, unsigned long long id)
 {
-    if (self->stays_at_home)
+    if (sp_thread_stays_at_home(self))
         return true;
     bool current = sp_context_is_current(id);
     self->stays_at_home = current & self->home_is_watched;
