@@ -173,6 +173,15 @@ uint64_t sp_block_new_id(void);
 /* Describes the live block that contains `ptr`. */
 SP_PRIVATE_API streampool_status_t sp_block_describe(const void *ptr, sp_extent_t *extent);
 
+/* For an allocator that keeps statistics of its own blocks. */
+typedef struct sp_weight {
+    uint64_t size;         /* as the pool's statistics count the block */
+    uint64_t pool_changes; /* how often the block's pool has taken or returned memory */
+} sp_weight_t;
+
+/* For the caller's own live block, which starts at `ptr`. Zeros if the block's context is gone. */
+SP_PRIVATE_API sp_weight_t sp_block_weigh(const void *ptr);
+
 /* Says which slab or chunk is meant, and is safe to keep after that has gone. */
 typedef struct sp_slab_name {
     sp_pool_t *pool;
@@ -318,6 +327,12 @@ SP_PRIVATE_API void sp_surplus_return(sp_pool_t *pool);
  * on the device of `spared`, or of all pools if that is NULL. Returns whether to try again.
  */
 SP_PRIVATE_API bool sp_reclaim_for_others(const sp_pool_t *spared);
+
+/*
+ * Names a function that empties a framework's own cache, and returns whether that freed anything.
+ * An allocation calls the function before the program's out-of-memory handler, with no lock held.
+ */
+SP_PRIVATE_API void sp_shortage_set_relief(bool (*relief)(void));
 
 /* Whether the current device would lack `size` bytes even if the pools gave up all they can. */
 SP_PRIVATE_API bool sp_reclaim_is_hopeless(uint64_t size);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "pool/ledger/registry.h"
 #include "pool/pool.h"
+#include "range/map.h"
 
 #include <string.h>
 
@@ -105,6 +106,19 @@ uint64_t sp_pool_reserved_bytes(sp_pool_t *pool)
     uint64_t bytes = sp_totals_reserved(pool);
     sp_pool_unlock(pool);
     return bytes;
+}
+
+sp_weight_t sp_block_weigh(const void *ptr)
+{
+    const sp_range_t *block = sp_map_find((uintptr_t)ptr);
+    const sp_origin_t *origin = block ? SP_ACQUIRE(block->origin) : NULL;
+    if (!origin)
+        return (sp_weight_t){0};
+    sp_pool_t *pool = origin->pool;
+    sp_pool_lock(pool);
+    sp_weight_t weight = {sp_range_size(block), pool->totals.growths + pool->totals.returns};
+    sp_pool_unlock(pool);
+    return weight;
 }
 
 streampool_status_t streampool_reset_peaks(void)

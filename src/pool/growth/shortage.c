@@ -20,8 +20,18 @@ void streampool_set_oom_handler(streampool_oom_handler_t handler, void *data)
     sp_unlock(&on_failure.lock, SP_RANK_OOM_HANDLER);
 }
 
+static bool (*_Atomic framework_relief)(void);
+
+void sp_shortage_set_relief(bool (*relief)(void))
+{
+    framework_relief = relief;
+}
+
 bool sp_shortage_wants_retry(uint64_t size)
 {
+    bool (*relief)(void) = framework_relief;
+    if (relief && relief())
+        return true;
     sp_lock(&on_failure.lock, SP_RANK_OOM_HANDLER);
     streampool_oom_handler_t handler = on_failure.handler;
     void *data = on_failure.data;

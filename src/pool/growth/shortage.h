@@ -4,7 +4,7 @@
 
 #include "pool/ledger/types.h"
 
-/* Asks the program's handler. */
+/* Asks a framework for its cache, and then the program's handler. */
 bool sp_shortage_wants_retry(uint64_t size);
 
 /* Counts the failure, and says where the memory is and what to try. */
