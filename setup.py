@@ -130,10 +130,11 @@ class SourceWithConfigure(sdist):
         super().run()
 
 
-extensions = [
-    extension("_native", "module.c", "blocks.c", "streams.c"),
-    extension("_torch_hooks", "torch.c", "torch_error.cpp"),
-]
+# PyTorch's allocator is built at first use, and finds this library by its name wherever it lies.
+torch_hooks = extension("_torch_hooks", "torch.c", "torch_error.cpp")
+torch_hooks.extra_link_args.append("-Wl,-soname,libstreampool-torch-hooks.so")
+
+extensions = [extension("_native", "module.c", "blocks.c", "streams.c"), torch_hooks]
 if find_rmm_release():
     extensions.append(extension("_rmm", "_rmm.pyx"))
 

@@ -96,7 +96,7 @@ def caches_in_use() -> dict[str, str]:
     """The frameworks that keep freed device memory to themselves, and how to stop each."""
     caches = {}
     flag = "pass --no-framework-caches to streampool run"
-    cupy, torch = loaded("cupy"), loaded("torch")
+    cupy, torch, ours_for_torch = loaded("cupy"), loaded("torch"), loaded("streampool.torch")
     if cupy and isinstance(
         getattr(cupy.cuda.get_allocator(), "__self__", None), cupy.cuda.MemoryPool
     ):
@@ -105,6 +105,7 @@ def caches_in_use() -> dict[str, str]:
         torch
         and torch.cuda.is_initialized()
         and torch.cuda.get_allocator_backend() == "native"
+        and not (ours_for_torch and ours_for_torch.is_installed())
         and os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") == "0"
     ):
         caches["PyTorch"] = flag

@@ -3,12 +3,13 @@
  * versions. That class adds nothing to c10::Error, so the loaded PyTorch's own constructor and type
  * information make one.
  */
-#include "torch.h"
+#include "torch_error.h"
 
 #include <cstdint>
 #include <cxxabi.h>
 #include <dlfcn.h>
 #include <stdexcept>
+#include <streampool/status.h>
 #include <string>
 
 namespace
@@ -51,12 +52,16 @@ void throw_out_of_memory(const std::string &message)
 
 } // namespace
 
-void sp_torch_throw(streampool_status_t status, const char *message)
+void sp_torch_throw_runtime_error()
 {
-    if (status != STREAMPOOL_ERROR_OUT_OF_MEMORY && status != STREAMPOOL_ERROR_SIZE_OVERFLOW)
-        throw std::runtime_error(std::string("streampool: ") + message);
+    throw std::runtime_error(std::string("streampool: ") + streampool_last_error());
+}
+
+void sp_torch_throw_out_of_memory(size_t size)
+{
     /* Some programs look for these first words in any RuntimeError. */
-    std::string text = std::string("CUDA out of memory. streampool: ") + message;
+    std::string text = "CUDA out of memory. Tried to allocate " + std::to_string(size) +
+                       " bytes. streampool: " + streampool_last_error();
     throw_out_of_memory(text);
     throw std::runtime_error(text);
 }

@@ -7,6 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 deps=$root/build/deps
 prefix=$root/build/prefix
 jobs=$(nproc)
+torch_allocator=python/streampool/torch/front
 
 # libtool is a long shell script that runs for every compile and link, and dash is quicker at it.
 [[ ! -x /bin/dash ]] || export CONFIG_SHELL=${CONFIG_SHELL:-/bin/dash}
@@ -241,6 +242,40 @@ build_wheel() {
 
 has_gpu() {
     [[ $("$prefix/bin/streampool" info) =~ Devices$'\n'\ +0\  ]]
+}
+
+# The releases of PyTorch that streampool.torch builds against, from the oldest to the newest.
+torch_releases() {
+    sed -n '/^RELEASES = /p' "$root/python/streampool/torch/_build.py" | grep -oE '[0-9]+\.[0-9]+'
+}
+
+# Keeps a megabyte or two of the wheel.
+fetch_torch_headers() {
+    [[ -d $deps/torch-$1 ]] && return
+    need_pip
+    say "Fetching the headers of PyTorch $1"
+    local work=$deps/torch-$1.partial
+    rm -rf "$work"
+    quietly python3 -m pip download --no-deps --no-cache-dir --dest "$work" "torch==$1.*"
+    python3 - "$work"/*.whl "$work" <<'END'
+import sys, zipfile
+wheel = zipfile.ZipFile(sys.argv[1])
+wanted = "torch/include/c10/", "torch/include/torch/headeronly/"
+wheel.extractall(sys.argv[2], [name for name in wheel.namelist() if name.startswith(wanted)])
+END
+    mv "$work/torch/include" "$deps/torch-$1"
+    rm -rf "$work"
+}
+
+need_runtime_headers() {
+    need_wheels "$deps/runtime" nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 'nvidia-nvtx==13.0.*'
+}
+
+# need_torch_headers RELEASE: sets $torch_flags, for compiling streampool.torch's allocator.
+need_torch_headers() {
+    exclusively "torch-$1" fetch_torch_headers "$1"
+    need_runtime_headers
+    torch_flags=(-Iinclude -isystem "$deps/torch-$1" -isystem "$deps/runtime/nvidia/cu13/include")
 }
 
 # Sets $rmm_flags and $rmm_libraries. Only the comparison in bench/ needs RMM.
