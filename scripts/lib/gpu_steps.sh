@@ -2,9 +2,9 @@
 # The steps of scripts/gpu. Each is a function, which runs in the root of the checkout.
 
 steps=(
-    test-pool test-preload test-peers soak test-python test-dask test-frameworks
-    churn scale replay footprint growth allocators decoding dask-workers dask-preload programs
-    training preload malloc-async peers
+    test-pool test-preload test-peers soak test-python test-dask test-torch test-frameworks
+    churn scale replay footprint growth allocators decoding transformer dask-workers dask-preload
+    programs training preload malloc-async peers
 )
 
 # Those of --quick, with the most telling first.
@@ -33,8 +33,9 @@ step_soak() {
     tests/peer/soak 180
 }
 
-step_test_python() { python_tests tests/python --ignore tests/python/gpu/test_dask.py; }
+step_test_python() { python_tests tests/python --ignore=tests/python/gpu/test_{dask,torch}.py; }
 step_test_dask() { python_tests tests/python/gpu/test_dask.py; }
+step_test_torch() { python_tests -s tests/python/gpu/test_torch.py; }
 
 step_test_frameworks() {
     PATH=$prefix/bin:$deps/ucx/libucx/bin:$PATH python_tests tests/frameworks
@@ -71,6 +72,7 @@ step_footprint() {
 step_growth() { build/compare-growth; }
 step_allocators() { python3 bench/allocators.py; }
 step_decoding() { python3 bench/decoding.py; }
+step_transformer() { python3 bench/transformer.py; }
 step_dask_workers() { python3 bench/dask_workers.py --runs 9; }
 step_dask_preload() { python3 bench/dask_cluster.py --streampool "$streampool" --runs 9; }
 step_programs() { python3 bench/programs.py --streampool "$streampool"; }

@@ -53,6 +53,11 @@ def use_context():
     call("cuCtxSetCurrent", context)
 
 
+def is_initialized():
+    """Whether the process has called cuInit, after which its forks cannot use CUDA."""
+    return cuda.cuDeviceGetCount(byref(ctypes.c_int())) == 0
+
+
 def has_context():
     """Whether the process has started device 0."""
     flags, active = ctypes.c_uint(), ctypes.c_int()

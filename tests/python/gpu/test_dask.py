@@ -144,6 +144,24 @@ def test_a_backward_pass_follows_its_tasks_stream(client):
     assert [submit(client, gradient).result() for _ in range(3)] == [[6]] * 3
 
 
+@kits.needs("transformers")
+def test_a_task_loads_a_pretrained_model(client):
+    def load_and_generate():
+        import torch
+        import torch_programs
+
+        torch.manual_seed(0)
+        before = streampool.stats().allocations
+        return torch_programs.from_pretrained(), streampool.stats().allocations - before
+
+    loading = submit(client, load_and_generate)
+    alone = "import torch, torch_programs as p; torch.manual_seed(0); print(p.from_pretrained())"
+    printed = driver.python(alone, PYTHONPATH=str(Path(__file__).parent))
+    tokens, allocations = loading.result()
+    assert str(tokens) in printed
+    assert allocations > 0
+
+
 def test_dasks_p2p_rechunk_takes_only_host_arrays(client):
     x = on_gpu(DATA, (200, 1600)) + 1
     with pytest.raises(RuntimeError, match="P2P") as caught:

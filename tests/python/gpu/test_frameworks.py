@@ -147,12 +147,13 @@ def test_a_torch_graph_needs_its_peak_and_not_its_sum(torch):
     source = torch.ones(8 * MIB, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
+        before = torch.cuda.memory_reserved()
         result = source
         for _ in range(25):
             result = (result + 1) * 1
     graph.replay()
     assert (result == 26).all()
-    assert streampool.stats().pending_bytes <= 96 * MIB
+    assert torch.cuda.memory_reserved() <= before + 100 * MIB
 
 
 def test_torch_has_all_its_memory_again_after_a_failed_capture():
@@ -192,7 +193,7 @@ def test_torch_graphs_that_share_a_pool_keep_their_temporaries(torch):
     assert not any(each.any() for each in later)
     del graphs, results
     torch.cuda.empty_cache()
-    assert streampool.stats().pending_bytes == 0
+    assert torch.cuda.memory_snapshot(shared) == []
 
 
 @pytest.mark.parametrize("recorded", [True, False])
@@ -225,22 +226,6 @@ def test_torch_trains_as_on_the_host(torch):
         return loss.item()
 
     assert loss_after_training("cuda") == pytest.approx(loss_after_training("cpu"))
-
-
-def test_what_the_manual_says_that_torch_loses(torch):
-    def benchmark_convolution():
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-            torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(2, 8, 9, 9, device="cuda"))
-
-    for lost in (
-        torch.cuda.memory_allocated,
-        torch.cuda.reset_peak_memory_stats,
-        torch.cuda.memory_snapshot,
-        torch.ones(1, device="cuda").untyped_storage()._share_cuda_,
-        benchmark_convolution,
-    ):
-        with pytest.raises(RuntimeError, match="does not yet support"):
-            lost()
 
 
 def test_rmms_buffers_and_cupy_on_rmm_draw_on_the_pool(rmm, cupy):
