@@ -74,7 +74,7 @@ def serve_jobs() -> None:
 
 
 def compare(arguments: Namespace) -> bool:
-    launches = [([], variables) for variables in SIDES.values()]
+    launches = [((), variables) for variables in SIDES.values()]
     rows = sit(launches, JOBS, arguments, processes=arguments.processes)
     print("| job | allocator | ms | over the cache | peak live MiB | peak reserved MiB | results |")
     print("|---|---|--:|--:|--:|--:|---|")

@@ -36,7 +36,6 @@ def hooks_path() -> str:
     return spec.origin
 
 
-@functools.cache
 def load() -> ctypes.CDLL:
     """The library of front/install.cpp."""
     if ".".join(torch.__version__.split(".")[:2]) not in RELEASES:
@@ -46,6 +45,11 @@ def load() -> ctypes.CDLL:
         )
     if (backend := torch.cuda.get_allocator_backend()) != "native":
         raise Unavailable(f"PyTorch's allocator is set to {backend}; leave it at native")
+    return _open_library()
+
+
+@functools.cache
+def _open_library() -> ctypes.CDLL:
     library = _cache_folder() / f"{_fingerprint()}.so"
     try:
         if not library.exists():

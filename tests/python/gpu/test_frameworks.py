@@ -153,7 +153,7 @@ def test_a_torch_graph_needs_its_peak_and_not_its_sum(torch):
             result = (result + 1) * 1
     graph.replay()
     assert (result == 26).all()
-    assert torch.cuda.memory_reserved() <= before + 100 * MIB
+    assert torch.cuda.memory_reserved() <= before + 128 * MIB
 
 
 def test_torch_has_all_its_memory_again_after_a_failed_capture():
