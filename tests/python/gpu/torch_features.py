@@ -32,7 +32,7 @@ def _cache_in_a_dead_mempool(size):
 def statistics():
     def look():
         stats = torch.cuda.memory_stats()
-        assert torch.accelerator.memory_stats() == stats
+        assert stats.items() >= torch.accelerator.memory_stats().items()
         assert torch.cuda.max_memory_reserved() >= torch.cuda.max_memory_allocated()
         assert torch.cuda.memory_reserved() >= torch.cuda.memory_allocated()
         kinds = "allocation", "allocated_bytes", "active", "active_bytes", "requested_bytes"

@@ -7,7 +7,8 @@ namespace
 void put_in(streampool::Relay *ours)
 {
     c10::cuda::CUDACachingAllocator::allocator = ours;
-    c10::SetAllocator(c10::DeviceType::CUDA, ours); /* for torch.accelerator */
+    /* For torch.accelerator. The native allocator's priority differs between releases. */
+    c10::SetAllocator(c10::DeviceType::CUDA, ours, UINT8_MAX);
 }
 
 template <typename Kind> bool current_is()
