@@ -66,6 +66,8 @@ JOBS = {
 def serve_jobs() -> None:
     import torch
 
+    # cuDNN plans its attention anew for each length, which would take most of the time.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     if POOLED in os.environ:
         import streampool.torch
 
@@ -95,4 +97,5 @@ def compare(arguments: Namespace) -> bool:
 if __name__ == "__main__":
     parser = sitting_options(__doc__, sittings=1)
     parser.add_argument("--processes", type=int, default=3, help="on each side in a sitting")
+    parser.set_defaults(runs=30)  # the reserved memory takes that long to settle
     main(parser, serve_jobs, compare)
