@@ -1,6 +1,6 @@
 """A transformer's training and decoding on PyTorch's cache, its expandable segments, and the pool.
 
-The memory is PyTorch's peak in each job, which for the pool is all that the pool holds.
+The memory is PyTorch's peak since its process began. For the pool, that is all that it holds.
 """
 
 import os

@@ -249,7 +249,7 @@ torch_releases() {
     sed -n '/^RELEASES = /p' "$root/python/streampool/torch/_build.py" | grep -oE '[0-9]+\.[0-9]+'
 }
 
-# Keeps a megabyte or two of the wheel.
+# Keeps 3 MB of the wheel.
 fetch_torch_headers() {
     [[ -d $deps/torch-$1 ]] && return
     need_pip
