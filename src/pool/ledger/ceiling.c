@@ -15,8 +15,18 @@ enum {
     STEADY_ALLOCATIONS = 32768,
     LEAP_SHARE = 6,
     /* The device has room while this share of it is free, others' memory left aside. */
-    ROOM_SHARE = 4
+    ROOM_SHARE = 4,
+    /* A ceiling that is kept low gives way by this many margins, or by the bytes below. */
+    LOW_MARGINS = 2
 };
+#define LOW_LEAST_MARGIN (32 * SP_MIB)
+
+static atomic_bool kept_low;
+
+void sp_ceiling_keep_low(void)
+{
+    kept_low = true;
+}
 
 /* The mark is renewed now and then, so that a slow creep never adds up to a leap. */
 static void watch_for_leaps(sp_ceiling_t *ceiling, uint64_t demand, uint64_t allocations)
@@ -67,6 +77,9 @@ uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)
     if (sp_ceiling_gives_way(pool))
         margins = sp_ceiling_is_long_steady(pool) ? MARGIN_SHARE * 3 / 4 : MARGIN_SHARE;
     uint64_t margin = ceiling->peak / MARGIN_SHARE * margins;
+    if (SP_LOAD(kept_low) && pool->budgets.admitted <= 1)
+        margin =
+            sp_min(margin, sp_max(ceiling->peak / MARGIN_SHARE * LOW_MARGINS, LOW_LEAST_MARGIN));
     uint64_t height = sp_max(ceiling->peak + margin, ceiling->most_mapped);
     uint64_t above = sp_less(pool->pages.bytes - pool->pages.leaving_bytes + size, height);
     return sp_max(above, sp_less(size, sp_allowance_room(pool)));
