@@ -373,6 +373,26 @@ TEST(the_handler_can_make_room)
     assert_int_equal(streampool_malloc(&block, 6 * MIB), STREAMPOOL_ERROR_OUT_OF_MEMORY);
 }
 
+static void *frameworks_cache;
+
+static bool empty_the_frameworks_cache(void)
+{
+    return free_the_victim(6 * MIB, &frameworks_cache);
+}
+
+TEST(a_framework_can_make_room_and_sees_the_pool_change)
+{
+    assert_ok(streampool_set_option("max_size", "8MiB"));
+    frameworks_cache = allocate(4 * MIB, PER_THREAD);
+    assert_int_equal(sp_block_weigh(frameworks_cache).size, 4 * MIB);
+    sp_shortage_set_relief(empty_the_frameworks_cache);
+    sp_weight_t after = sp_block_weigh(allocate(6 * MIB, PER_THREAD));
+    sp_shortage_set_relief(NULL);
+    assert_null(frameworks_cache);
+    assert_int_equal(after.size, stats().live_bytes);
+    assert_int_equal(after.pool_changes, stats().slabs_taken + stats().slabs_returned);
+}
+
 /* Uses so many streams that the thread forgets the one that is allocating. */
 static int free_late_on_a_new_stream(size_t size, void *victim)
 {
@@ -482,6 +502,7 @@ int main(void)
         POOL_TEST(an_initial_size_that_does_not_fit_is_passed_over),
         POOL_TEST(even_the_initial_slab_goes_before_running_out),
         POOL_TEST(the_handler_can_make_room),
+        POOL_TEST(a_framework_can_make_room_and_sees_the_pool_change),
         POOL_TEST(the_handler_can_use_other_streams),
         POOL_TEST(other_threads_go_on_while_one_waits_for_the_device),
         POOL_TEST(driver_failures_are_reported_and_lose_nothing),
