@@ -117,10 +117,11 @@ class SourceWithConfigure(sdist):
         super().run()
 
 
-extensions = [
-    extension("_native", "module.c", "accounts.c", "blocks.c", "streams.c"),
-    extension("_torch_hooks", "torch.c", "torch_error.cpp"),
-]
+# PyTorch's allocator is built at first use, and finds this library by its name wherever it lies.
+torch_hooks = extension("_torch_hooks", "torch.c", "torch_error.cpp")
+torch_hooks.extra_link_args.append("-Wl,-soname,libstreampool-torch-hooks.so")
+
+extensions = [extension("_native", "module.c", "accounts.c", "blocks.c", "streams.c"), torch_hooks]
 if rmm_home := find("include/rmm", *in_wheels("librmm"), sys.prefix):
     extensions.append(rmm_extension(rmm_home / "include"))
 

@@ -86,7 +86,8 @@ TEST(every_change_of_context_is_followed)
     assert_int_equal(favourite_block(), here);
     assert_ok(cuCtxDestroy(other));
     assert_int_equal(favourite_block(), here);
-    assert_ok(cuCtxSetCurrent(NULL));
+    while (cuCtxPopCurrent(NULL) == CUDA_SUCCESS)
+        continue;
     assert_int_equal(cuMemAllocAsync(&there, KIB, STREAM), CUDA_ERROR_INVALID_CONTEXT);
     assert_ok(cuCtxSetCurrent(test_context));
 }

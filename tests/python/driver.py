@@ -53,8 +53,8 @@ def use_context():
     call("cuCtxSetCurrent", context)
 
 
-def is_started():
-    """Whether the process has called cuInit."""
+def is_initialized():
+    """Whether the process has called cuInit, after which its forks cannot use CUDA."""
     return cuda.cuDeviceGetCount(byref(ctypes.c_int())) == 0
 
 

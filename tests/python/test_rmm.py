@@ -128,7 +128,7 @@ def test_another_release_of_rmm_is_refused_and_none_is_needed():
 
 
 def test_the_flag_installs_the_resource_and_leaves_cuda_unstarted():
-    code = PRELUDE + "print(type(rmm.mr.get_per_device_resource(0)), driver.is_started())"
+    code = PRELUDE + "print(type(rmm.mr.get_per_device_resource(0)), driver.is_initialized())"
     output = driver.python(code, "streampool", "run", "--allocators")
     assert output == "<class 'streampool.rmm.MemoryResource'> False\n"
 
