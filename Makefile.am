@@ -79,7 +79,8 @@ libcore_la_SOURCES = \
 	src/pool/growth/shrink.c src/pool/growth/shrink.h \
 	src/pool/growth/surplus.c src/pool/growth/surplus.h \
 	src/pool/api/bind.c src/pool/api/bind.h src/pool/api/capture.c src/pool/api/graph.c \
-	src/pool/api/graph.h src/pool/api/ptsz.h src/pool/api/recipient.c src/pool/api/stats.c \
+	src/pool/api/graph.h src/pool/api/hold.c \
+	src/pool/api/ptsz.h src/pool/api/recipient.c src/pool/api/stats.c \
 	src/pool/api/summary.c src/pool/api/tagged.c src/pool/api/trim.c src/pool/api/use.c \
 	src/ipc/export.c src/ipc/import.c src/ipc/ipc.h src/ipc/chunks.h src/ipc/fetch.c \
 	src/ipc/serve.c src/ipc/socket.c \

@@ -27,6 +27,9 @@ static PyTypeObject *block_type;
  */
 static PyObject *late_keepers;
 
+/* Returns the handle of the framework's current stream. NULL until a framework has set it. */
+static PyObject *current_stream;
+
 /* ---- The GIL. Giving it up can cost milliseconds, so it is kept unless the call turns slow. ----
  */
 
@@ -59,11 +62,32 @@ static unsigned long long current_context_id(void)
     return sp_driver_open()->context_id(NULL, &id) ? 0 : id;
 }
 
-static streampool_status_t free_device(const block_t *block, bool names_stream)
+/*
+ * A program may use a block on the current stream and drop it, which the framework's own cache
+ * survives. Returns that stream if it is not the block's. An exception may be on its way up.
+ */
+static CUstream find_other_user(const block_t *block)
+{
+    PyObject *type = NULL;
+    PyObject *value = NULL;
+    PyObject *traceback = NULL;
+    CUstream stream = block->stream;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *handle = PyObject_CallNoArgs(current_stream);
+    bool found = handle && sp_native_address(handle, &stream);
+    Py_XDECREF(handle);
+    PyErr_Restore(type, value, traceback);
+    return found && stream != block->stream ? sp_or_legacy(stream) : NULL;
+}
+
+static streampool_status_t free_device(const block_t *block, bool names_stream, CUstream other_user)
 {
     void *ptr = sp_as_pointer(block->address);
+    if (other_user)
+        streampool_record_use(ptr, other_user); /* which refuses a stream of another device */
     if (names_stream)
         return streampool_free_async(ptr, block->stream);
+    sp_hold_until_next_allocation(ptr);
     /* A thread with no context, such as a scheduler's, has queued nothing. */
     bool detached =
         sp_stream_is_explicit(block->stream) || (!block->for_any_stream && !current_context_id());
@@ -105,11 +129,15 @@ static void destroy(PyObject *self)
 {
     block_t *block = (block_t *)self;
     bool in_callback = block->keeper && sp_in_host_callback();
+    bool names_stream = block->keeper && !in_callback;
+    CUstream other_user =
+        names_stream && !block->pinned && current_stream ? find_other_user(block) : NULL;
     streampool_status_t status = STREAMPOOL_SUCCESS;
     PyThreadState *saved;
     begin_call(block, &saved);
     if (block->address)
-        status = (block->pinned ? free_pinned : free_device)(block, block->keeper && !in_callback);
+        status = block->pinned ? free_pinned(block, names_stream)
+                               : free_device(block, names_stream, other_user);
     end_call(saved);
     /* After a device reset or a fork, the memory has gone already. */
     if (status && status != STREAMPOOL_ERROR_FOREIGN_POINTER)
@@ -250,6 +278,13 @@ static PyObject *expect_captures(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     Py_RETURN_NONE;
 }
 
+static PyObject *follow_current_stream(PyObject *Py_UNUSED(module), PyObject *function)
+{
+    Py_XDECREF(current_stream);
+    current_stream = Py_NewRef(function);
+    Py_RETURN_NONE;
+}
+
 int sp_native_add_blocks(PyObject *module)
 {
     static PyMemberDef members[] = {
@@ -265,6 +300,7 @@ int sp_native_add_blocks(PyObject *module)
         {"allocate_for_any_stream", SP_FAST_CALL(allocate_for_any_stream), NULL},
         {"allocate_pinned", SP_FAST_CALL(allocate_pinned), NULL},
         {"expect_captures", expect_captures, METH_NOARGS, NULL},
+        {"follow_current_stream", follow_current_stream, METH_O, NULL},
         {"is_on_pages", is_on_pages, METH_O, NULL},
         {"memory_info", memory_info, METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL},

@@ -65,6 +65,7 @@ sp_torch_block_t sp_torch_try_allocate(size_t size, int device, CUstream stream)
 void sp_torch_free(void *ptr, size_t size, int device, CUstream stream)
 {
     (void)size, (void)device;
+    sp_hold_until_next_allocation(ptr);
     streampool_status_t status =
         sp_stream_is_explicit(stream) ? streampool_free_detached(ptr) : streampool_drop(ptr);
     if (status && status != STREAMPOOL_ERROR_FOREIGN_POINTER)

@@ -21,12 +21,23 @@ def rounded(size: int) -> int:
 
 
 class Memory(UnownedMemory):
-    """A block as CuPy's memory. Once hooks are in use, free() is its destructor too."""
+    """A block as CuPy's memory."""
 
     __slots__ = ()
 
-    def free(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+    def free(self) -> None:
         """Gives the block back now, as PooledMemory.free() does."""
+        self._report_free(lambda: UnownedMemory.__init__(self, 0, self.size, None, self.device_id))
+
+    def _report_free(
+        self,
+        drop_owner: Callable[[], None] = lambda: None,
+        _is_finalizing: Callable[[], bool] = sys.is_finalizing,
+    ) -> None:
+        """Once hooks are in use, this is the finaliser too.
+
+        A finaliser must leave the block alone, since others in the same cycle may still use it.
+        """
         if not self.ptr or _is_finalizing():  # by then, this module's names may be gone
             return
         facts = {
@@ -36,7 +47,7 @@ class Memory(UnownedMemory):
             "pmem_id": id(self),
         }
         _tell("free_preprocess", **facts)
-        super().__init__(0, self.size, None, self.device_id)  # the only way to drop the owner
+        drop_owner()
         _tell("free_postprocess", **facts)
 
 
@@ -58,7 +69,7 @@ def watch() -> None:
 def _start() -> None:
     global in_use
     if not in_use:
-        Memory.__del__ = Memory.free  # this reaches the arrays that exist already
+        Memory.__del__ = Memory._report_free  # this reaches the arrays that exist already
         in_use = True
 
 

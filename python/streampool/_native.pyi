@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import final
 
 @final
@@ -35,6 +36,9 @@ def allocate_pinned(size: int, stream: int, keeper: object = None, /) -> Block:
 def allocate_for_any_stream(size: int, /) -> Block: ...
 def expect_captures() -> None:
     """Makes the pool look for graph captures, whatever the `captures` option says."""
+
+def follow_current_stream(handle: Callable[[], int], /) -> None:
+    """Makes a block that has a keeper follow, too, the stream that is current when it is freed."""
 
 def is_on_pages(address: int, /) -> bool: ...
 def memory_info() -> tuple[int, int]:

@@ -24,6 +24,7 @@ _CUDA_ERROR_MEMORY_ALLOCATION = 2
 def install() -> None:
     """Makes CuPy allocate from the pool, in every thread. Existing arrays stay valid."""
     _native.expect_captures()
+    _native.follow_current_stream(lambda: get_current_stream().ptr)
     _convert(accounts.own_pool, _DefaultPool)
     _convert(cupy.get_default_pinned_memory_pool(), _DefaultPinnedPool)
     hooks.watch()

@@ -226,6 +226,16 @@ typedef struct sp_after {
 /* Frees the block at `ptr`, if any. After a failure the block is still live. */
 SP_PRIVATE_API streampool_status_t sp_free(void *ptr, sp_after_t after);
 
+/*
+ * For a framework's allocator, just before it frees the block after the block's origin. The
+ * framework's own cache would give the block only to a later allocation on that stream. So a
+ * program may use the block on a second stream, free it, and order the two streams only before that
+ * allocation. Until then, the block leaves its arena only behind the whole context.
+ *
+ * This does nothing until an explicit stream has used the pool.
+ */
+SP_PRIVATE_API void sp_hold_until_next_allocation(const void *ptr);
+
 /* ---- Tagged blocks ---- */
 
 /*

@@ -3,6 +3,7 @@
  * queued when its block is freed, the pool is too small to avoid reusing it, and the next owner's
  * NEW must survive.
  */
+#include "pool/private.h"
 #include "support/pool.h"
 
 #include <pthread.h>
@@ -362,6 +363,28 @@ TEST(detached_frees_do_not_pile_up_on_the_legacy_stream)
     assert_int_equal(stats().slabs_taken, 1);
 }
 
+/* As in a framework's `with side: x = f(x)`, after which the side stream needs more memory. */
+TEST(a_held_block_stays_on_its_stream_until_that_allocates_again)
+{
+    const CUstream origins[] = {CU_STREAM_LEGACY, PER_THREAD};
+    for (size_t i = 0; i < SP_COUNT(origins); i++) {
+        CUstream side = create_stream();
+        void *input = allocate(HANDED_BACK, origins[i]);
+        allocate(KIB, side);
+        fill_late(input, HANDED_BACK, side);
+        sp_hold_until_next_allocation(input);
+        assert_ok(streampool_drop(input));
+        assert_true(survives_on_new_stream(HANDED_BACK));
+
+        void *next = allocate(KIB, origins[i]);
+        uint64_t fences = stats().fences_recorded;
+        sp_hold_until_next_allocation(next);
+        assert_ok(streampool_drop(next));
+        assert_int_equal(stats().fences_recorded, fences + 1);
+        assert_ok(streampool_trim(0));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -390,6 +413,7 @@ int main(void)
         POOL_TEST(a_drop_follows_the_legacy_stream),
         POOL_TEST(a_dropped_block_for_any_stream_follows_them_all_with_no_wait),
         POOL_TEST(detached_frees_do_not_pile_up_on_the_legacy_stream),
+        POOL_TEST(a_held_block_stays_on_its_stream_until_that_allocates_again),
         POOL_TEST(a_dropped_block_for_any_stream_follows_them_all_with_no_wait),
         POOL_TEST(the_checker_catches_a_pool_that_reclaims_with_no_fence_on_the_context),
     };

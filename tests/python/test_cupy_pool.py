@@ -100,6 +100,24 @@ print(pool.get_limit(), bool(attempt(4 * MIB)), pool.used_bytes())
     ]
 
 
+def test_with_hooks_a_finaliser_in_a_cycle_still_has_its_memory(either):
+    code = """
+import gc
+class Owner:
+    def __del__(self):
+        print(pool.used_bytes())
+
+with cupy.cuda.MemoryHook():
+    pass
+block, owner = alloc(MIB), Owner()
+owner.held = [block, owner]
+del block, owner
+gc.collect()
+print(pool.used_bytes())
+"""
+    assert either(code) == ["1048576", "0"]
+
+
 def test_hooks_hear_of_this_threads_allocations_and_frees(either):
     code = """
 class Hook(cupy.cuda.MemoryHook):

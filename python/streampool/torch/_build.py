@@ -1,5 +1,6 @@
 """Builds the allocator in front/ against the installed PyTorch, once, and loads it."""
 
+import contextlib
 import ctypes
 import fcntl
 import functools
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 from pathlib import Path
 
 import torch
@@ -90,12 +92,20 @@ def _build_once(library: Path) -> None:
         file=sys.stderr,
         flush=True,
     )
-    with library.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    log, began = library.with_suffix(".log"), time.time()
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # with no lock each builds, and the renaming is atomic
+            fcntl.flock(held.enter_context(library.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
+            if not library.exists() and log.stat().st_mtime > began:  # another's build has failed
+                raise _did_not_compile(log)
         if not library.exists():
             with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-                _build_in_child(folder, library.with_suffix(".log"))
+                _build_in_child(folder, log)
                 Path(folder, "front.so").replace(library)
+
+
+def _did_not_compile(log: Path) -> Unavailable:
+    return Unavailable(f"its allocator did not compile; mend what {log} reports")
 
 
 def _build_in_child(folder: str, log: Path) -> None:
@@ -117,7 +127,7 @@ def _build_in_child(folder: str, log: Path) -> None:
             command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
     if status:
-        raise Unavailable(f"its allocator did not compile; mend what {log} reports")
+        raise _did_not_compile(log)
 
 
 def compile_in(folder: str) -> None:

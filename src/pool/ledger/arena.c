@@ -92,7 +92,7 @@ static bool vacate(sp_arena_t *arena)
         SP_ASSERT(!arena->owed && !arena->bindings);
         arena->pool->arenas.past_allocations += origin->allocations;
         arena->pool->arenas.past_frees += origin->frees;
-        origin->allocations = origin->frees = origin->refills = 0;
+        origin->allocations = origin->frees = origin->refills = arena->held_until = 0;
         origin->peak_live = sp_origin_live(origin);
         sp_list_remove(&arena->in_bucket);
     }
@@ -152,6 +152,7 @@ sp_arena_t *sp_arena_of_stream(sp_pool_t *pool, sp_stream_t stream)
             return arena;
         }
     }
+    SP_STORE(pool->arenas.any_explicit, true);
     sp_arena_t *arena = sp_arena_open(pool, stream);
     if (arena)
         sp_list_prepend(bucket, &arena->in_bucket);

@@ -35,6 +35,7 @@ struct sp_arena {
     SP_CACHE_ALIGNED sp_biased_lock_t lock;
     sp_use_t *owed; /* uses that end at this stream's next fence; changed under both locks */
     uint64_t fewest_cached; /* since the last accounting, to find the pool's peak */
+    uint64_t held_until;    /* it hands nothing back before it has made this many allocations */
     sp_budget_t budget;     /* but see its own rules */
     sp_cache_t cache;
 
@@ -63,6 +64,7 @@ typedef struct sp_arenas {
     sp_list_t all;
     size_t count;
     sp_arena_t *legacy;        /* of the legacy default stream; fixed */
+    atomic_bool any_explicit;  /* an explicit stream has had an arena; needs no lock */
     uint64_t past_allocations; /* these two: of the streams whose arenas were reused */
     uint64_t past_frees;
     sp_list_t buckets[SP_ARENA_BUCKETS]; /* of explicit streams, by id */
@@ -118,7 +120,15 @@ SP_INLINE bool sp_arena_has_many_holes(const sp_arena_t *arena)
 
 SP_INLINE bool sp_arena_is_over_budget(const sp_arena_t *arena)
 {
-    return sp_budget_is_exceeded(&arena->budget, arena->cache.bytes, arena->origin.live);
+    return sp_budget_is_exceeded(&arena->budget, arena->cache.bytes, arena->origin.live) &&
+           arena->origin.allocations >= arena->held_until;
+}
+
+/* Lifts the arena's budget until its next allocation. */
+static inline void sp_arena_hold(sp_arena_t *arena)
+{
+    SP_ASSERT_ARENA_LOCKED(arena);
+    arena->held_until = arena->origin.allocations + 1;
 }
 
 /* Whether a caller who can name the arena's stream should record a fence on that stream. */

@@ -1,5 +1,6 @@
 """What is particular to CuPy, PyTorch and RMM."""
 
+import contextlib
 import gc
 import io
 
@@ -52,6 +53,29 @@ def test_each_allocates_on_the_callers_stream(cupy, torch):
             array = kit.empty(size)
         assert arena_kinds_with(size) == [kind]
         del array
+
+
+@pytest.mark.parametrize("kind", ["default", "explicit"])
+@pytest.mark.parametrize("kit", [kits.CuPy(), kits.Torch()], ids=["cupy", "torch"])
+def test_an_array_that_is_dropped_under_a_side_stream_outlasts_its_work(kit, kind):
+    framework = installed(kit.module)
+
+    def new_stream():
+        if kit.module == "cupy":
+            return framework.cuda.Stream(non_blocking=True)
+        return framework.cuda.stream(framework.cuda.Stream())
+
+    driver.load_slow_kernel()
+    first, side = new_stream(), new_stream()
+    with first if kind == "explicit" else contextlib.nullcontext():
+        array = kit.filled(256 * MIB, 1)
+        driver.wait(kit.stream())
+    with side:
+        array = kit.slow_copy(array)
+    with new_stream():
+        assert kit.bytes_in(kit.filled(256 * MIB, 2)[:MIB]) == {2}
+    with side:
+        assert kit.bytes_in(array[:MIB]) == {1}
 
 
 def test_cupy_collects_cycles_before_it_gives_up(cupy):

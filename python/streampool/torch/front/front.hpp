@@ -12,6 +12,7 @@
 #include "diversions.hpp"
 #include "reporter.hpp"
 
+#include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
 
 namespace streampool
@@ -73,6 +74,8 @@ class Front final : public Reporter
             record_native_block(data, stream);
         else if (request && request->device != stream.device_index())
             ledger().add_stranger(data.get(), stream);
+        else if (!request && data.device() != stream.device())
+            return; /* another library's array, which PyTorch alone would not protect either */
         else if (!request || request->stream != stream || stream == cudaStreamPerThread)
             sp_torch_record_stream(data.get(), stream);
     }
@@ -96,6 +99,7 @@ class Front final : public Reporter
     {
         native().emptyCache(mempool);
         follow_native();
+        free_postponed();
         if (mempool == no_mempool)
             for (DeviceIndex device : c10::irange(ledger().devices()))
                 trim(device, SIZE_MAX);
@@ -174,7 +178,9 @@ class Front final : public Reporter
     /* Returns null if there is no room, and then sets the reason. */
     void *from_pool(const Request &request, const char *&reason)
     {
-        bool fits = fits_fraction(request) || (relieve_pool() && fits_fraction(request));
+        bool fits = fits_fraction(request);
+        while (!fits && relieve_pool())
+            fits = fits_fraction(request);
         sp_torch_block_t taken{};
         if (fits)
             taken = sp_torch_try_allocate(request.size, request.device, request.stream);
@@ -240,15 +246,40 @@ class Front final : public Reporter
     void release(void *ptr, c10::DeleterFnPtr native_deleter)
     {
         if (auto removed = ledger().remove(ptr)) {
-            Block &block = removed->block;
-            report_free(ptr, block, removed->totals);
-            for (const CUDAStream &stream : block.strangers)
-                stream.synchronize(); /* the pool follows only the streams of the block's device */
-            sp_torch_free(ptr, block.request.size, block.request.device, block.request.stream);
+            report_free(ptr, removed->block, removed->totals);
+            free_after_strangers(ptr, std::move(removed->block));
         } else if (ptr) {
             native_deleter(ptr);
             follow_native();
         }
+    }
+
+    /*
+     * The pool follows only the streams of the block's device, so this waits for the others. A
+     * stream that is capturing cannot be waited for, and its block then waits for a shortage or a
+     * trim.
+     */
+    bool free_after_strangers(void *ptr, Block block)
+    {
+        auto finish = [](const CUDAStream &stream) {
+            cudaStreamCaptureStatus status{};
+            return cudaStreamIsCapturing(stream, &status) == cudaSuccess && !status &&
+                   cudaStreamSynchronize(stream) == cudaSuccess;
+        };
+        bool finished = std::all_of(block.strangers.begin(), block.strangers.end(), finish);
+        if (finished)
+            sp_torch_free(ptr, block.request.size, block.request.device, block.request.stream);
+        else
+            ledger().postpone(ptr, std::move(block));
+        return finished;
+    }
+
+    bool free_postponed()
+    {
+        bool any = false;
+        for (auto &[ptr, block] : ledger().take_postponed())
+            any |= free_after_strangers(ptr, std::move(block));
+        return any;
     }
 
     /* The native allocator ignores a pointer that lacks its own deleter. */
@@ -260,13 +291,18 @@ class Front final : public Reporter
 
     /*
      * A native block that another stream has used waits for an event after its free. The native
-     * allocator looks at such events in ordinary allocations, which no longer reach it.
+     * allocator looks at such events in ordinary allocations, which no longer reach it. So this
+     * makes one.
      */
     void collect_native_frees(DeviceIndex device)
     {
         DeviceStats stats = native().getDeviceStats(device);
-        if (!diversions_.any() && total_of(stats.active) > total_of(stats.allocation))
-            empty_native_cache();
+        if (diversions_.any() || total_of(stats.active) <= total_of(stats.allocation))
+            return;
+        c10::cuda::CUDAGuard on_device(device);
+        c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+        release(try_native({1, device, c10::cuda::getCurrentCUDAStream(), nullptr}),
+                native_deleter_);
     }
 
     /* ---- Making room ---- */
@@ -304,7 +340,8 @@ class Front final : public Reporter
     bool relieve_pool() noexcept
     {
         try {
-            return !in_native_allocation && (collect_shared_tensors() || empty_native_cache());
+            return !in_native_allocation &&
+                   (collect_shared_tensors() || free_postponed() || empty_native_cache());
         } catch (const std::exception &) {
             return false; /* the request fails anyway, and CUDA repeats an error that lasts */
         }

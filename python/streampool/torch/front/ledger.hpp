@@ -14,6 +14,7 @@
 
 #include <map>
 #include <optional>
+#include <utility>
 
 namespace streampool
 {
@@ -101,6 +102,19 @@ class Ledger
             strangers.push_back(stream);
     }
 
+    /* For a block that has been removed, and cannot be freed yet. */
+    void postpone(void *ptr, Block block)
+    {
+        Lock lock(mutex_);
+        postponed_.emplace(ptr, std::move(block));
+    }
+
+    std::map<void *, Block> take_postponed()
+    {
+        Lock lock(mutex_);
+        return std::exchange(postponed_, {});
+    }
+
     /* The blocks of all devices, by address. */
     std::map<uintptr_t, Block> list_blocks()
     {
@@ -114,6 +128,7 @@ class Ledger
   private:
     std::mutex mutex_; /* guards the rest */
     ska::flat_hash_map<const void *, Block> blocks_;
+    std::map<void *, Block> postponed_;
     std::vector<Account> accounts_;
 };
 

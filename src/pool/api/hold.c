@@ -1,0 +1,29 @@
+/* Keeping a framework's freed block on its stream. private.h says why. */
+#include "pool/growth/surplus.h"
+#include "pool/order/thread.h"
+#include "pool/pool.h"
+#include "range/map.h"
+
+static bool is_over_budget(sp_arena_t *arena)
+{
+    sp_arena_lock(arena);
+    bool over = sp_arena_is_over_budget(arena);
+    sp_arena_unlock(arena);
+    return over;
+}
+
+/* Every free renews the hold, so the earlier frees' memory must be handed back before this one. */
+void sp_hold_until_next_allocation(const void *ptr)
+{
+    const sp_range_t *block = sp_map_find((uintptr_t)ptr);
+    const sp_origin_t *origin = block ? SP_ACQUIRE(block->origin) : NULL;
+    sp_arena_t *arena = origin ? origin->arena : NULL;
+    if (!arena || !SP_LOAD(arena->pool->arenas.any_explicit))
+        return;
+    bool can_name = arena == arena->pool->arenas.legacy || arena == sp_this_thread.home;
+    if (can_name && is_over_budget(arena) && !sp_in_host_callback())
+        sp_surplus_hand_back(arena);
+    sp_arena_lock(arena);
+    sp_arena_hold(arena);
+    sp_arena_unlock(arena);
+}
