@@ -164,8 +164,7 @@ size_t sp_torch_list_memory(int device, sp_torch_run_t *runs, size_t capacity)
     return listing.count;
 }
 
-void sp_torch_start(bool (*relief)(void))
+void sp_torch_set_relief(bool (*relief)(void))
 {
-    sp_ceiling_keep_low();
     sp_shortage_set_relief(relief);
 }

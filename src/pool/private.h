@@ -347,12 +347,6 @@ SP_PRIVATE_API bool sp_reclaim_for_others(const sp_pool_t *spared);
  */
 SP_PRIVATE_API void sp_shortage_set_relief(bool (*relief)(void));
 
-/*
- * For a framework whose own allocator keeps little more than is live. From now on, a pool with one
- * busy stream exchanges idle chunks rather than grow far past its peak (ledger/ceiling.h).
- */
-SP_PRIVATE_API void sp_ceiling_keep_low(void);
-
 /* Whether the current device would lack `size` bytes even if the pools gave up all they can. */
 SP_PRIVATE_API bool sp_reclaim_is_hopeless(uint64_t size);
 

@@ -368,20 +368,6 @@ TEST(new_pages_restart_a_budget_only_while_the_demand_rises)
     assert_in_range(arena->budget.limit, 1, pool->budgets.base);
 }
 
-/* Nothing undoes keeping the ceiling low, so this test comes last. */
-TEST(a_low_ceiling_gives_way_by_a_sixteenth_unless_several_streams_are_busy)
-{
-    pool->allowance.on_device = pool->allowance.capacity = 16 * SP_GIB;
-    sp_ceiling_note_demand(pool, SP_GIB);
-    pool->totals.refills += 100;
-    assert_int_equal(sp_ceiling_excess(pool, SP_GIB + 256 * SP_MIB), 0);
-    sp_ceiling_keep_low();
-    assert_int_equal(sp_ceiling_excess(pool, SP_GIB + 256 * SP_MIB), 192 * SP_MIB);
-    pool->budgets.admitted += 2;
-    assert_int_equal(sp_ceiling_excess(pool, SP_GIB + 256 * SP_MIB), 0);
-    pool->budgets.admitted -= 2;
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -403,7 +389,6 @@ int main(void)
         LEDGER_TEST(a_busy_arena_is_quiet_only_after_a_longer_pause),
         LEDGER_TEST(new_pages_restart_a_budget_only_while_the_demand_rises),
         LEDGER_TEST(the_audit_notices_lost_bytes_and_wrong_totals),
-        LEDGER_TEST(a_low_ceiling_gives_way_by_a_sixteenth_unless_several_streams_are_busy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

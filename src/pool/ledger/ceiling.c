@@ -15,17 +15,8 @@ enum {
     STEADY_ALLOCATIONS = 32768,
     LEAP_SHARE = 6,
     /* The device has room while this share of it is free, others' memory left aside. */
-    ROOM_SHARE = 4,
-    /* A ceiling that is kept low gives way by only this share. */
-    LOW_MARGIN_SHARE = 16
+    ROOM_SHARE = 4
 };
-
-static atomic_bool kept_low;
-
-void sp_ceiling_keep_low(void)
-{
-    kept_low = true;
-}
 
 /* The mark is renewed now and then, so that a slow creep never adds up to a leap. */
 static void watch_for_leaps(sp_ceiling_t *ceiling, uint64_t demand, uint64_t allocations)
@@ -75,12 +66,7 @@ static uint64_t margin_above_peak(const sp_pool_t *pool)
     uint64_t admitted = pool->budgets.admitted;
     if (!sp_ceiling_gives_way(pool))
         return peak / MARGIN_SHARE * sp_min(1 + sp_less(admitted, FEW_ARENAS), MOST_MARGINS);
-    uint64_t margin = peak;
-    if (sp_ceiling_is_long_steady(pool))
-        margin = peak / 4 * 3;
-    else if (SP_LOAD(kept_low) && admitted <= 1)
-        margin = peak / LOW_MARGIN_SHARE;
-    return sp_max(margin, 2 * pool->budgets.base);
+    return sp_max(sp_ceiling_is_long_steady(pool) ? peak / 4 * 3 : peak, 2 * pool->budgets.base);
 }
 
 uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)

@@ -33,7 +33,7 @@ class Front final : public Reporter
         for (DeviceIndex device = ledger().devices(); device < devices; device++)
             fractions_.at(device) = native().getMemoryFraction(device);
         ledger().open_accounts(devices);
-        sp_torch_start([] { return instance->relieve_pool(); });
+        sp_torch_set_relief([] { return instance->relieve_pool(); });
     }
 
     /* ---- Blocks. A program that disables caching wants cudaMalloc, and gets it. ---- */

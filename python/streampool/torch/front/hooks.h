@@ -55,11 +55,9 @@ typedef struct sp_torch_run {
 /* Fills up to `capacity` runs, and returns how many the pool has. */
 size_t sp_torch_list_memory(int device, sp_torch_run_t *runs, size_t capacity);
 
-/*
- * For when PyTorch starts CUDA. The pool then stays as small as expandable segments would. Before
- * any library's allocation fails, the pool calls `relief`, and tries again if that helped.
+/* Before any library's allocation fails, the pool calls `relief`, and tries again if that helped.
  */
-void sp_torch_start(bool (*relief)(void));
+void sp_torch_set_relief(bool (*relief)(void));
 
 #pragma GCC visibility pop
 #ifdef __cplusplus
