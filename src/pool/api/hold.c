@@ -1,8 +1,8 @@
 /* Keeping a framework's freed block on its stream. private.h says why. */
+#include "pool/context/block.h"
 #include "pool/growth/surplus.h"
 #include "pool/order/thread.h"
 #include "pool/pool.h"
-#include "range/map.h"
 
 static bool is_over_budget(sp_arena_t *arena)
 {
@@ -15,8 +15,8 @@ static bool is_over_budget(sp_arena_t *arena)
 /* Every free renews the hold, so the earlier frees' memory must be handed back before this one. */
 void sp_hold_until_next_allocation(const void *ptr)
 {
-    const sp_range_t *block = sp_map_find((uintptr_t)ptr);
-    const sp_origin_t *origin = block ? SP_ACQUIRE(block->origin) : NULL;
+    sp_range_t *block = NULL;
+    const sp_origin_t *origin = sp_block_find_origin(ptr, &block);
     sp_arena_t *arena = origin ? origin->arena : NULL;
     if (!arena || !SP_LOAD(arena->pool->arenas.any_explicit))
         return;

@@ -2,9 +2,9 @@
 #include "pool/ledger/stats.h"
 
 #include "base/error.h"
+#include "pool/context/block.h"
 #include "pool/ledger/registry.h"
 #include "pool/pool.h"
-#include "range/map.h"
 
 #include <string.h>
 
@@ -110,8 +110,8 @@ uint64_t sp_pool_reserved_bytes(sp_pool_t *pool)
 
 sp_weight_t sp_block_weigh(const void *ptr)
 {
-    const sp_range_t *block = sp_map_find((uintptr_t)ptr);
-    const sp_origin_t *origin = block ? SP_ACQUIRE(block->origin) : NULL;
+    sp_range_t *block = NULL;
+    const sp_origin_t *origin = sp_block_find_origin(ptr, &block);
     if (!origin)
         return (sp_weight_t){0};
     sp_pool_t *pool = origin->pool;

@@ -52,8 +52,8 @@ sp_tagged_source_t sp_tagged_source(CUstream stream)
 
 sp_tagged_t sp_tagged_find(const void *ptr)
 {
-    const sp_range_t *block = sp_map_find((uintptr_t)ptr);
-    const sp_origin_t *origin = block ? SP_ACQUIRE(block->origin) : NULL;
+    sp_range_t *block = NULL;
+    const sp_origin_t *origin = sp_block_find_origin(ptr, &block);
     uint64_t label = origin ? SP_LOAD(block->label) : 0;
     if (!sp_label_tag(label))
         return (sp_tagged_t){0};

@@ -38,8 +38,8 @@ static streampool_status_t add_use(sp_range_t *block, sp_pool_t *pool, CUstream 
 
 streampool_status_t streampool_record_use(void *ptr, CUstream stream)
 {
-    sp_range_t *block = sp_map_find((uintptr_t)ptr);
-    const sp_origin_t *origin = block ? SP_ACQUIRE(block->origin) : NULL;
+    sp_range_t *block = NULL;
+    const sp_origin_t *origin = sp_block_find_origin(ptr, &block);
     if (!origin)
         return ptr ? sp_block_explain(ptr) : STREAMPOOL_SUCCESS;
     stream = sp_or_legacy(stream);

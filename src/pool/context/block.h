@@ -11,6 +11,13 @@
 /* The live block that contains `ptr`. */
 streampool_status_t sp_block_around(const void *ptr, sp_range_t **block);
 
+/* The origin of the live block that starts at `ptr`, or NULL. Sets *block if there is an origin. */
+SP_INLINE const sp_origin_t *sp_block_find_origin(const void *ptr, sp_range_t **block)
+{
+    *block = sp_map_find((uintptr_t)ptr);
+    return *block ? SP_ACQUIRE((*block)->origin) : NULL;
+}
+
 /* Says why a pointer is not the start of a live block. */
 streampool_status_t sp_block_explain(const void *ptr);
 

@@ -1,10 +1,10 @@
 #include "pool/growth/surplus.h"
 
 #include "base/clock.h"
+#include "pool/context/block.h"
 #include "pool/growth/reclaim.h"
 #include "pool/order/fence.h"
 #include "pool/pool.h"
-#include "range/map.h"
 
 /* Others take and free device memory too, so an approval holds only this long. */
 #define APPROVAL_LASTS (10 * SP_MILLISECOND)
@@ -17,8 +17,8 @@
 /* A small block that goes back to an arena is not worth the pool's lock. */
 sp_pool_t *sp_surplus_foresee(const void *ptr)
 {
-    const sp_range_t *block = sp_map_find((uintptr_t)ptr);
-    const sp_origin_t *origin = block ? SP_ACQUIRE(block->origin) : NULL;
+    sp_range_t *block = NULL;
+    const sp_origin_t *origin = sp_block_find_origin(ptr, &block);
     bool matters = origin && (!origin->arena || sp_range_size(block) > SP_PLAIN_SMALL);
     return matters ? origin->pool : NULL;
 }
