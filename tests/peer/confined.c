@@ -138,24 +138,25 @@ static size_t survey_tcp(const streampool_peer_t *peer, uint64_t *bytes_elsewher
     return listening;
 }
 
-static void talk_as_if_between_hosts(bool names_device)
+static void talk_as_if_between_hosts(bool has_stand_in)
 {
     uint64_t through_ucx = 0;
     REQUIRE(!setenv("TEST_AS_IF_APART", "1", 1) && !setenv("UCX_TLS", "tcp", 1));
-    REQUIRE(!names_device || setenv("UCX_NET_DEVICES", "lo", 1) == 0);
+    REQUIRE_OK(setenv("UCX_NET_DEVICES", "lo", 1));
+    REQUIRE(!has_stand_in || setenv("SP_TEST_UCX_TCP", "1", 1) == 0);
     REQUIRE(!streampool_set_option("secret", "any") && !streampool_set_option("log", "off"));
     streampool_peer_t *peer = start_pair();
-    REQUIRE(!swap_blocks(peer) && survey_tcp(peer, &through_ucx) == names_device);
-    REQUIRE(names_device ? through_ucx >= 64 * KIB : through_ucx == 0);
+    REQUIRE(!swap_blocks(peer) && survey_tcp(peer, &through_ucx) == has_stand_in);
+    REQUIRE(has_stand_in ? through_ucx >= 64 * KIB : through_ucx == 0);
     meet();
 }
 
-PARTY(between_hosts_ucx_opens_no_port_either, 2)
+PARTY(between_hosts_ucx_opens_no_port_even_if_its_variables_ask_for_tcp, 2)
 {
     talk_as_if_between_hosts(false);
 }
 
-PARTY(unless_it_is_given_tcp_and_a_device_and_then_it_carries_the_bytes, 2)
+PARTY(the_stand_in_for_rdma_carries_the_bytes, 2)
 {
     talk_as_if_between_hosts(true);
 }
@@ -328,8 +329,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(another_user_gets_in_only_with_the_secret),
         cmocka_unit_test(a_local_connection_leaves_no_port_no_segment_and_no_socket_to_inherit),
-        cmocka_unit_test(between_hosts_ucx_opens_no_port_either),
-        cmocka_unit_test(unless_it_is_given_tcp_and_a_device_and_then_it_carries_the_bytes),
+        cmocka_unit_test(between_hosts_ucx_opens_no_port_even_if_its_variables_ask_for_tcp),
+        cmocka_unit_test(the_stand_in_for_rdma_carries_the_bytes),
         cmocka_unit_test(fifty_peers_fit_in_a_dev_shm_of_64_mebibytes),
         cmocka_unit_test(a_full_dev_shm_keeps_cuda_ipc),
         cmocka_unit_test(with_no_folder_to_write_in_the_bytes_go_through_the_host),

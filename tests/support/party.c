@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -142,6 +143,12 @@ void await_end_of(int other)
         usleep(1000);
 }
 
+static bool is_in_ucx(const void *code)
+{
+    Dl_info place;
+    return dladdr(code, &place) && strstr(place.dli_fname, "/libuc");
+}
+
 /*
  * With TEST_AS_IF_APART, the library takes the other end of a loopback socket for another host's.
  */
@@ -149,11 +156,23 @@ __attribute__((visibility("default"))) int getpeername(int file, __SOCKADDR_ARG 
                                                        socklen_t *size)
 {
     int result = (int)syscall(SYS_getpeername, file, address.__sockaddr__, size);
-    Dl_info caller;
     if (!result && getenv("TEST_AS_IF_APART") && address.__sockaddr__->sa_family == AF_INET &&
-        dladdr(__builtin_return_address(0), &caller) && !strstr(caller.dli_fname, "/libuc"))
+        !is_in_ucx(__builtin_return_address(0)))
         inet_pton(AF_INET, "192.0.2.1", &address.__sockaddr_in__->sin_addr);
     return result;
+}
+
+/*
+ * UCX's TCP transport stands in for RDMA, where the network card serves a fetch. Over TCP, UCX
+ * serves the fetch itself, and aborts if send() finds the reader dead. So UCX's bytes for a dead
+ * reader vanish here, as a card's would, and UCX learns of the death when it next receives.
+ */
+__attribute__((visibility("default"))) ssize_t send(int file, const void *bytes, size_t size,
+                                                    int flags)
+{
+    ssize_t sent = sendto(file, bytes, size, flags, NULL, 0);
+    bool is_dead = sent < 0 && (errno == EPIPE || errno == ECONNRESET);
+    return is_dead && is_in_ucx(__builtin_return_address(0)) ? (ssize_t)size : sent;
 }
 
 void start_device(void)

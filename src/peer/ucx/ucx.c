@@ -98,19 +98,20 @@ streampool_status_t sp_ucx_status(ucs_status_t result, const char *call)
 /*
  * ---- Transports ----
  * UCX only fetches pieces for us, so it gets no transport that opens anything to other users:
- * neither System V segments nor, unless the user insists, TCP ports.
+ * neither System V segments nor TCP ports. UCX's TCP transport would also abort this process if a
+ * peer died while fetching from it. That transport serves only our tests, as a stand-in for RDMA.
  */
 
 static const struct transport {
     sp_medium_t medium;
     const char *name;
-    const char *aliases; /* the words by which UCX_TLS can choose it */
+    const char *aliases; /* the words by which UCX_TLS can choose it; NULL for the stand-in */
 } transports[] = {
     {SP_MEDIUM_IPC, "cuda_ipc", "cuda_ipc,cuda"},
     {SP_MEDIUM_NETWORK, "rc", "rc,ib,rc_v,rc_x,rc_verbs,rc_mlx5"},
     {SP_MEDIUM_NETWORK, "dc", "dc,ib,dc_x,dc_mlx5"},
     {SP_MEDIUM_NETWORK, "srd", "srd,ib"},
-    {SP_MEDIUM_NETWORK, "tcp", "tcp"},
+    {SP_MEDIUM_NETWORK, "tcp", NULL},
 };
 
 /* Both are lists with commas. */
@@ -125,13 +126,12 @@ static bool share_a_word(const char *first, const char *second)
 
 static bool is_allowed(const struct transport *transport)
 {
+    if (!transport->aliases)
+        return getenv("SP_TEST_UCX_TCP") != NULL;
     const char *variable = getenv("UCX_TLS");
     const char *chosen = variable ? variable : "all";
     bool excludes = *chosen == '^';
     bool named = share_a_word(chosen + excludes, transport->aliases);
-    /* UCX's TCP port checks no key, so it takes both variables to open one. */
-    if (strcmp(transport->name, "tcp") == 0)
-        return named && !excludes && getenv("UCX_NET_DEVICES");
     return excludes ? !named : named || share_a_word(chosen, "all");
 }
 
