@@ -5,7 +5,7 @@
 
 static size_t rounded(size_t size)
 {
-    return (size + STREAMPOOL_ALIGNMENT - 1) / STREAMPOOL_ALIGNMENT * STREAMPOOL_ALIGNMENT;
+    return sp_align_up(size, STREAMPOOL_ALIGNMENT);
 }
 
 bool sp_account_charge(sp_account_t *account, size_t size)
