@@ -8,7 +8,7 @@ from argparse import Namespace
 from typing import Any
 
 from arms import agree, main, serve, verdict
-from jobs import llama
+from jobs import generate, llama
 from sittings import ratio, sit, sitting_options
 
 MIB = 1 << 20
@@ -18,17 +18,9 @@ POOLED = "BENCH_POOLED"
 
 
 def decode() -> Any:
-    model, texts = llama()
+    _, texts = llama()
     prompts = texts.flatten()[: PROMPTS * PROMPT_TOKENS].view(PROMPTS, PROMPT_TOKENS)
-    tokens = model.generate(
-        prompts,
-        attention_mask=prompts > 0,
-        min_new_tokens=NEW_TOKENS,
-        max_new_tokens=NEW_TOKENS,
-        do_sample=False,
-        pad_token_id=0,
-    )
-    return tokens.cpu().numpy()
+    return generate(prompts, NEW_TOKENS)
 
 
 def serve_on_pool() -> None:

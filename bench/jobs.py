@@ -68,18 +68,24 @@ def llama() -> tuple[Any, Any]:
         return LlamaForCausalLM(config).eval(), torch.randint(3, config.vocab_size, (8, 500))
 
 
-def llama_decode() -> Any:
-    """A 4-layer Llama with random weights generates 12 tokens for 8 prompts of 500."""
-    model, prompts = llama()
+def generate(prompts: Any, new_tokens: int) -> Any:
+    """The Llama continues each prompt by exactly so many tokens, the likeliest each time."""
+    model, _ = llama()
     tokens = model.generate(
         prompts,
         attention_mask=prompts > 0,
-        min_new_tokens=12,
-        max_new_tokens=12,
+        min_new_tokens=new_tokens,
+        max_new_tokens=new_tokens,
         do_sample=False,
         pad_token_id=0,
     )
     return tokens.cpu().numpy()
+
+
+def llama_decode() -> Any:
+    """A 4-layer Llama with random weights generates 12 tokens for 8 prompts of 500."""
+    _, prompts = llama()
+    return generate(prompts, new_tokens=12)
 
 
 DASK_JOBS: dict[str, Callable[[], Any]] = {

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from arms import main, serve, verdict
-from jobs import llama, llama_decode
+from jobs import generate, llama, llama_decode
 from sittings import ratio, sit, sitting_options
 
 MIB = 1 << 20
@@ -48,10 +48,8 @@ def train(batch_lengths: Iterable[int]) -> Any:
 
 
 def decode_varying() -> Any:
-    model, texts = llama()
-    prompts = texts[:, : lengths.randint(50, 500)]
-    options = {"min_new_tokens": 12, "max_new_tokens": 12, "do_sample": False, "pad_token_id": 0}
-    return model.generate(prompts, attention_mask=prompts > 0, **options).cpu().numpy()
+    _, texts = llama()
+    return generate(texts[:, : lengths.randint(50, 500)], new_tokens=12)
 
 
 # From the least memory to the most, since a peak lasts into the jobs that follow.
