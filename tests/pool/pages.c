@@ -89,6 +89,52 @@ TEST(a_buffer_that_keeps_growing_costs_little_more_than_its_last_two_sizes)
     assert_in_range(stats().peak_reserved_bytes, 1, stats().peak_live_bytes / 100 * 108);
 }
 
+/* As a language model does: eight buffers grow by turns, with short-lived blocks in between. */
+static void decode(void)
+{
+    void *caches[8] = {0};
+    for (size_t size = 8 * MIB; size <= 64 * MIB; size += MIB / 2) {
+        for (size_t i = 0; i < SP_COUNT(caches); i++) {
+            void *larger = allocate(size, PER_THREAD);
+            assert_ok(streampool_free(caches[i]));
+            caches[i] = larger;
+        }
+        void *scores[4];
+        for (size_t i = 0; i < SP_COUNT(scores); i++)
+            scores[i] = allocate(15 * MIB, PER_THREAD);
+        for (size_t i = 0; i < SP_COUNT(scores); i++)
+            assert_ok(streampool_free(scores[i]));
+    }
+    for (size_t i = 0; i < SP_COUNT(caches); i++)
+        assert_ok(streampool_free(caches[i]));
+}
+
+/* The job has 576 MiB live at its peak, which is 288 pages. */
+static void expect_few_chunks_for_decoding(void)
+{
+    size_t before = sim_calls("cuMemCreate");
+    decode();
+    assert_in_range(sim_calls("cuMemCreate") - before, 0, 2 * 288);
+}
+
+TEST(a_growing_cache_under_a_limit_is_seldom_remapped)
+{
+    NEEDS_SIMULATOR();
+    assert_ok(streampool_set_option("max_size", "680MiB"));
+    for (int job = 0; job < 6; job++)
+        expect_few_chunks_for_decoding();
+    assert_int_equal(stats().context_syncs, 0);
+}
+
+TEST(a_job_that_was_remapped_much_gets_more_room_after_a_pause)
+{
+    NEEDS_SIMULATOR();
+    assert_non_null(allocate(MIB, PER_THREAD));
+    decode();
+    assert_ok(streampool_trim(0));
+    expect_few_chunks_for_decoding();
+}
+
 TEST(a_small_survivor_pins_nothing_of_a_large_block)
 {
     for (int round = 0; round < 20; round++) {
@@ -254,6 +300,8 @@ int main(void)
         PAGES_TEST(a_chunk_with_queued_work_is_not_unmapped),
         PAGES_TEST(the_checker_catches_a_pool_that_unmaps_before_the_fence_has_completed),
         PAGES_TEST(a_buffer_that_keeps_growing_costs_little_more_than_its_last_two_sizes),
+        PAGES_TEST(a_growing_cache_under_a_limit_is_seldom_remapped),
+        PAGES_TEST(a_job_that_was_remapped_much_gets_more_room_after_a_pause),
         PAGES_TEST(a_small_survivor_pins_nothing_of_a_large_block),
         PAGES_TEST(a_program_that_repeats_itself_stops_calling_the_driver),
         PAGES_TEST(a_pointer_deep_in_a_block_finds_the_block),

@@ -161,8 +161,9 @@ static streampool_status_t commit_at_unlocking(const sp_refill_t *refill, sp_sit
     sp_range_t *coming = sp_site_take(site, size);
     if (!coming)
         return SP_FAIL_HOST_MEMORY();
-    streampool_status_t status =
-        sp_shrink_pages_unlocking(pool, sp_ceiling_excess(pool, size), site.block);
+    uint64_t excess = sp_ceiling_excess(pool, size);
+    sp_ceiling_note_exchange(pool, sp_min(excess, size));
+    streampool_status_t status = sp_shrink_pages_unlocking(pool, excess, site.block);
     if (status || size > sp_allowance_room(pool)) {
         sp_pages_vacate(pool, coming);
         return status ? status : SP_NO_ROOM;

@@ -7,6 +7,8 @@ enum {
     MARGIN_SHARE = 32,
     FEW_ARENAS = 5,
     MOST_MARGINS = 11,
+    /* Where exchanging is known to gain little, the ceiling lies at least this many margins up. */
+    GENEROUS_MARGINS = 5,
     /* A smaller rise of the peak does not count as one. */
     RISE_SHARE = 1024,
     /* However long the demand took to rise, it is steady after this many refills. */
@@ -14,7 +16,7 @@ enum {
     /* It has long been steady after this many allocations with no rise by the second share. */
     STEADY_ALLOCATIONS = 32768,
     LEAP_SHARE = 6,
-    /* The device has room while this share of it is free, others' memory left aside. */
+    /* The pool has room while this share is free of the most that the pool could reserve. */
     ROOM_SHARE = 4
 };
 
@@ -54,18 +56,24 @@ bool sp_ceiling_gives_way(const sp_pool_t *pool)
 {
     const sp_ceiling_t *ceiling = &pool->ceiling;
     uint64_t patience = sp_min((ceiling->rose_at - ceiling->started_at) / 8 * 7, LONGEST_PATIENCE);
-    uint64_t on_device = pool->allowance.on_device;
+    uint64_t could_have = sp_allowance_could_have(&pool->allowance);
     bool steady =
         pool->totals.refills > ceiling->rose_at + patience || sp_ceiling_is_long_steady(pool);
-    return steady && sp_less(on_device, sp_totals_reserved(pool)) >= on_device / ROOM_SHARE;
+    return steady && sp_allowance_room(pool) >= could_have / ROOM_SHARE;
+}
+
+static uint64_t count_margins(const sp_pool_t *pool)
+{
+    uint64_t for_arenas = sp_min(1 + sp_less(pool->budgets.admitted, FEW_ARENAS), MOST_MARGINS);
+    bool generous = pool->allowance.limited || pool->ceiling.was_too_low;
+    return sp_max(for_arenas, generous ? GENEROUS_MARGINS : 0);
 }
 
 static uint64_t margin_above_peak(const sp_pool_t *pool)
 {
     uint64_t peak = pool->ceiling.peak;
-    uint64_t admitted = pool->budgets.admitted;
     if (!sp_ceiling_gives_way(pool))
-        return peak / MARGIN_SHARE * sp_min(1 + sp_less(admitted, FEW_ARENAS), MOST_MARGINS);
+        return peak / MARGIN_SHARE * count_margins(pool);
     return sp_max(sp_ceiling_is_long_steady(pool) ? peak / 4 * 3 : peak, 2 * pool->budgets.base);
 }
 
@@ -77,9 +85,19 @@ uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)
     return sp_max(above, sp_less(size, sp_allowance_room(pool)));
 }
 
+void sp_ceiling_note_exchange(sp_pool_t *pool, uint64_t bytes)
+{
+    SP_ASSERT_LOCKED(pool);
+    pool->ceiling.exchanged += bytes;
+}
+
 void sp_ceiling_restart(sp_pool_t *pool)
 {
     SP_ASSERT_LOCKED(pool);
-    pool->ceiling =
-        (sp_ceiling_t){.started_at = pool->totals.refills, .rose_at = pool->totals.refills};
+    sp_ceiling_t *ceiling = &pool->ceiling;
+    bool is_emptied = pool->pages.bytes == pool->pages.leaving_bytes;
+    bool was_too_low = ceiling->was_too_low || ceiling->exchanged > ceiling->peak;
+    *ceiling = (sp_ceiling_t){.started_at = pool->totals.refills,
+                              .rose_at = pool->totals.refills,
+                              .was_too_low = was_too_low && !is_emptied};
 }

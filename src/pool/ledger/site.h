@@ -2,6 +2,11 @@
  * Choosing where to map new chunks for a refill. The best site needs the fewest new bytes, because
  * the free memory on both sides of it becomes part of the block.
  *
+ * There is one exception. Some programs replace a large block with a slightly larger one again and
+ * again, as a language model does with its cache. Between neighbours, each such block would need
+ * many new chunks. So a block that has outgrown a free range is mapped apart, far from any other
+ * chunk, where its successors need only one more page at a time.
+ *
  * Everything here needs the pool's lock.
  */
 #ifndef SP_POOL_LEDGER_SITE_H
@@ -13,6 +18,7 @@ typedef struct sp_site {
     sp_range_t *vacant; /* NULL if no space has room */
     uint64_t needed;    /* the whole pages of that range which must be mapped */
     bool at_its_end;    /* those are its last pages, and not its first */
+    uint64_t gap;       /* if not, the bytes of the range that lie before those pages */
     sp_run_t block;     /* where the block would then lie */
 } sp_site_t;
 
