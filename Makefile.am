@@ -76,6 +76,7 @@ libcore_la_SOURCES = \
 	src/pool/growth/idle.h src/pool/growth/mark.c src/pool/growth/commit.c src/pool/growth/commit.h \
 	src/pool/growth/reclaim.c src/pool/growth/reclaim.h src/pool/growth/refill.c \
 	src/pool/growth/refill.h src/pool/growth/shortage.c src/pool/growth/shortage.h \
+	src/pool/growth/overflow.c src/pool/growth/overflow.h \
 	src/pool/growth/shrink.c src/pool/growth/shrink.h \
 	src/pool/growth/surplus.c src/pool/growth/surplus.h \
 	src/pool/api/bind.c src/pool/api/bind.h src/pool/api/capture.c src/pool/api/graph.c \

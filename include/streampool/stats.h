@@ -45,6 +45,8 @@ typedef struct streampool_stats {
     /* Of the reserved bytes. */
     uint64_t exported_bytes; /* in slabs that UCX may have mapped in other processes */
     uint64_t paged_bytes;    /* on pages; the others are in plain slabs */
+    uint64_t overflow_bytes; /* on pages of host memory, by the overflow_size option */
+    uint64_t peak_overflow_bytes;
 } streampool_stats_t;
 
 typedef enum streampool_arena_kind {

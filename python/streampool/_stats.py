@@ -39,6 +39,8 @@ class PoolStats:
     context_syncs: int
     exported_bytes: int
     paged_bytes: int
+    overflow_bytes: int
+    peak_overflow_bytes: int
 
 
 class ArenaKind(enum.IntEnum):

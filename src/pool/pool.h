@@ -18,6 +18,7 @@
 #include "pool/growth/commit.h"
 #include "pool/growth/grow.h"
 #include "pool/growth/idle.h"
+#include "pool/growth/overflow.h"
 #include "pool/growth/surplus.h"
 #include "pool/ledger/allowance.h"
 #include "pool/ledger/announcement.h"
@@ -51,6 +52,7 @@ struct sp_pool {
     sp_ceiling_t ceiling;
     sp_growth_t growth;
     sp_commits_t commits;
+    sp_overflow_t overflow;
     sp_surplus_t surplus;
     sp_budgets_t budgets;
     sp_batches_t batches;

@@ -32,7 +32,7 @@ void chunk_release(chunk_t *chunk)
 {
     if (--chunk->references)
         return;
-    if (!chunk->imported)
+    if (!chunk->imported && !chunk->on_host)
         memory_give_room_back(chunk->device, chunk->size);
     if (chunk->file >= 0)
         close(chunk->file);
@@ -51,13 +51,17 @@ PATCHABLE CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size
                                const CUmemAllocationProp *kind, unsigned long long flags)
 {
     SIM_ENTER();
-    if (!handle || !size || size % SIM_PAGE || !kind || flags ||
-        kind->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+    if (!handle || !size || size % SIM_PAGE || !kind || flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    bool shareable = kind->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    if (kind->location.type == SP_LOCATION_HOST_NODE && !kind->allocFlags.gpuDirectRDMACapable)
+        return make((chunk_t){.size = size, .shareable = shareable, .on_host = true, .file = -1},
+                    handle);
+    if (kind->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
         (unsigned)kind->location.id >= SIM_DEVICES)
         return CUDA_ERROR_INVALID_VALUE;
     if (!memory_take_room(kind->location.id, size))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    bool shareable = kind->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     CUresult result = make(
         (chunk_t){.size = size, .device = kind->location.id, .shareable = shareable, .file = -1},
         handle);

@@ -220,7 +220,7 @@ typedef struct chunk {
     uint64_t size;
     CUdevice device;
     unsigned references; /* handles and mappings */
-    bool shareable, imported;
+    bool shareable, imported, on_host;
     int file;      /* that has the bytes, or -1 */
     uint64_t home; /* the address that has the bytes while there is no file, or 0 */
     history_t history;

@@ -137,6 +137,8 @@ CUresult cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *g
         if (!mapping)
             return CUDA_ERROR_INVALID_VALUE;
         for (const CUmemAccessDesc *grant = grants; grant < grants + count; grant++) {
+            if (grant->location.type == SP_LOCATION_HOST_NODE && mapping->chunk->on_host)
+                continue;
             if ((unsigned)grant->location.id >= SIM_DEVICES)
                 return CUDA_ERROR_INVALID_DEVICE;
             mapping->reachable_from[grant->location.id] =

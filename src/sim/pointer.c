@@ -10,7 +10,9 @@ static CUresult describe(const allocation_t *allocation, CUpointer_attribute att
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(unsigned *)value =
-            allocation->kind == MEMORY_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+            allocation->kind == MEMORY_PINNED || (allocation->chunk && allocation->chunk->on_host)
+                ? CU_MEMORYTYPE_HOST
+                : CU_MEMORYTYPE_DEVICE;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         *(int *)value = allocation->device;

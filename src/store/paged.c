@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "driver/async.h"
 #include "trace/step.h"
 
 static streampool_status_t status_of(CUresult result, const char *call)
@@ -20,12 +21,18 @@ bool sp_paged_were_refused(void)
 
 /* ---- What a device can do ---- */
 
+static CUmemLocation location_of(const sp_paging_t *paging)
+{
+    return paging->on_host ? (CUmemLocation){SP_LOCATION_HOST_NODE, paging->host_node}
+                           : (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, paging->device};
+}
+
 /* Asking for a chunk that can be shared costs nothing, and cannot be done later. */
 static CUmemAllocationProp kind_of_chunk(const sp_paging_t *paging)
 {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, paging->device},
+                                 .location = location_of(paging),
                                  .allocFlags.gpuDirectRDMACapable = paging->for_rdma};
 }
 
@@ -76,6 +83,19 @@ sp_paging_t sp_paged_probe(CUdevice device)
     return paging;
 }
 
+/* A host that has no NUMA nodes says -1, and wants 0. */
+sp_paging_t sp_paged_probe_host(CUdevice device)
+{
+    sp_paging_t paging = sp_paged_probe(device);
+    paging.on_host = true;
+    paging.for_rdma = false;
+    if (sp_cuda.device_attribute(&paging.host_node, SP_ATTRIBUTE_HOST_NODE, device))
+        paging.lack = "a driver before CUDA 12.2 cannot map host memory";
+    if (paging.host_node < 0)
+        paging.host_node = 0;
+    return paging;
+}
+
 /* ---- Addresses ---- */
 
 streampool_status_t sp_paged_reserve(uint64_t size, uint64_t alignment, uint64_t *start)
@@ -105,11 +125,15 @@ static streampool_status_t map_chunk(CUmemGenericAllocationHandle chunk, uint64_
     return status_of(result, "cuMemMap");
 }
 
-static streampool_status_t give_access(uint64_t start, uint64_t size, uint64_t devices)
+/* The driver tells libraries that a host chunk is host memory, so the CPU gets access to those. */
+static streampool_status_t give_access(uint64_t start, uint64_t size, const sp_paging_t *paging)
 {
-    CUmemAccessDesc grants[SP_MOST_DEVICES];
+    CUmemAccessDesc grants[SP_MOST_DEVICES + 1];
     size_t count = 0;
-    for (; devices; devices &= devices - 1)
+    if (paging->on_host)
+        grants[count++] =
+            (CUmemAccessDesc){location_of(paging), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    for (uint64_t devices = paging->reached_by; devices; devices &= devices - 1)
         grants[count++] = (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, (int)sp_low_bit(devices)},
                                             CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     return status_of(sp_cuda.set_access(start, size, grants, count), "cuMemSetAccess");
@@ -131,7 +155,7 @@ streampool_status_t sp_paged_map(const sp_paging_t *paging, uint64_t start, uint
             mapped += part;
     }
     if (!status)
-        status = give_access(start, size, paging->reached_by);
+        status = give_access(start, size, paging);
     if (status && mapped)
         sp_cuda.unmap(start, mapped);
     sp_step_end(step, status ? 0 : size);
@@ -171,7 +195,8 @@ streampool_status_t sp_paged_import(int file, uint64_t start, uint64_t size, CUd
                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     streampool_status_t status = result ? status_of(result, "cuMemImportFromShareableHandle")
                                         : map_chunk(chunk, start, size);
-    if (!status && (status = give_access(start, size, UINT64_C(1) << device % SP_MOST_DEVICES)))
+    sp_paging_t one_device = {.reached_by = UINT64_C(1) << device % SP_MOST_DEVICES};
+    if (!status && (status = give_access(start, size, &one_device)))
         sp_cuda.unmap(start, size);
     return status;
 }

@@ -21,9 +21,14 @@ typedef struct sp_paging {
     uint64_t reached_by; /* a bit for each device that gets access */
     bool reached_by_all; /* the visible devices */
     bool for_rdma;
+    bool on_host;  /* the chunks are host memory, */
+    int host_node; /* on this NUMA node */
 } sp_paging_t;
 
 SP_PRIVATE_API sp_paging_t sp_paged_probe(CUdevice device);
+
+/* The same for chunks of the host memory that is nearest to the device. */
+sp_paging_t sp_paged_probe_host(CUdevice device);
 
 streampool_status_t sp_paged_reserve(uint64_t size, uint64_t alignment, uint64_t *start);
 

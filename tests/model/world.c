@@ -57,6 +57,7 @@ static void begin_era(bool with_every_habit)
     set_size("arena_size", roll(&dice, 4), 16);
     set_size("deferred_size", roll(&dice, 2), 32);
     set_size("pinned_max_size", !roll(&dice, 4), 128);
+    set_size("overflow_size", !roll(&dice, 4), 64);
     EXPECT_OK(streampool_set_option("max_size", NULL));
     device_bytes = roll(&dice, 3) ? 80 * GIB : 8 * MIB + ((8 + roll(&dice, 24)) << world.size_bits);
     sim_set_memory(device_bytes);
@@ -152,6 +153,7 @@ static void expect_nothing_left(size_t lost_events)
         if (!EXPECT_OK(sp_pool_current(&pool)))
             return;
         EXPECT_OK(sp_reclaim_trim(pool, (sp_shrink_t){.last_resort = true}, true));
+        EXPECT_OK(streampool_trim(0)); /* a last resort leaves the overflow */
         streampool_stats_t end = stats();
         EXPECT(end.reserved_bytes == 0 && end.frees == end.allocations);
         expect_no_references(pool);

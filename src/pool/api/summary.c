@@ -26,6 +26,9 @@ static void print_pool(const streampool_stats_t *stats, const char *backing)
              SP_SIZE(stats->peak_reserved_bytes), SP_SIZE(stats->live_bytes),
              SP_SIZE(stats->cached_bytes), SP_SIZE(stats->pending_bytes), stats->slabs_taken,
              stats->slabs_returned, stats->fences_recorded, stats->context_syncs);
+    if (stats->peak_overflow_bytes)
+        sp_print("device %" PRId64 " overflowed: at the peak, %s lay in host memory", stats->device,
+                 SP_SIZE(stats->peak_overflow_bytes));
 }
 
 /* A pool chooses its backing only when a stream-ordered call first makes it grow. */

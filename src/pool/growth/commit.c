@@ -64,7 +64,7 @@ static streampool_status_t add_space_unlocking(const sp_refill_t *refill)
     if (status == SP_NO_ROOM || (status && sp_paged_were_refused()))
         return give_up_on_pages(pool, status,
                                 "the driver would reserve no addresses; see ulimit -v");
-    if (status || sp_space_add(pool, addresses, sp_tier_for(refill->shape.size)))
+    if (status || sp_space_add(pool, addresses, sp_refill_tier(refill)))
         return status;
     sp_pool_unlock(pool);
     sp_paged_unreserve(addresses.start, addresses.size);
@@ -72,8 +72,8 @@ static streampool_status_t add_space_unlocking(const sp_refill_t *refill)
     return SP_FAIL_HOST_MEMORY();
 }
 
-static streampool_status_t find_site_unlocking(const sp_refill_t *refill, bool alone,
-                                               sp_site_t *site)
+streampool_status_t sp_commit_find_site_unlocking(const sp_refill_t *refill, bool alone,
+                                                  sp_site_t *site)
 {
     if ((*site = sp_site_choose(refill, alone)).vacant)
         return STREAMPOOL_SUCCESS;
@@ -119,13 +119,13 @@ static uint64_t chunk_size_for(const sp_refill_t *refill, uint64_t size)
     return wide && sp_allowance_covers_wide(pool, size) ? wide : SP_PAGE;
 }
 
-static streampool_status_t map(sp_pool_t *pool, sp_run_t run, uint64_t chunk_size)
+static streampool_status_t map(sp_pool_t *pool, const sp_paging_t *paging, sp_run_t run,
+                               uint64_t chunk_size)
 {
     if (!sp_map_cover(run.start, sp_run_end(run)))
         return SP_FAIL(STREAMPOOL_ERROR_HOST_MEMORY, "cannot index pages at %p",
                        sp_as_pointer(run.start));
-    streampool_status_t status =
-        sp_paged_map(&pool->commits.paging, run.start, run.size, chunk_size);
+    streampool_status_t status = sp_paged_map(paging, run.start, run.size, chunk_size);
     if (status)
         return status;
     /* The witness comes second, so that a failure leaves the device as it was. */
@@ -136,20 +136,18 @@ static streampool_status_t map(sp_pool_t *pool, sp_run_t run, uint64_t chunk_siz
     return status;
 }
 
-static streampool_status_t fill_unlocking(sp_pool_t *pool, sp_range_t *coming, uint64_t chunk_size)
+streampool_status_t sp_commit_fill_unlocking(sp_pool_t *pool, const sp_paging_t *paging,
+                                             sp_range_t *coming, uint64_t chunk_size)
 {
     sp_run_t run = {sp_range_start(coming), sp_range_size(coming)};
     sp_pool_unlock(pool);
-    streampool_status_t status = map(pool, run, chunk_size);
+    streampool_status_t status = map(pool, paging, run, chunk_size);
     sp_pool_lock(pool);
-    if (!status) {
+    if (status)
+        sp_pages_vacate(pool, coming);
+    else
         sp_pages_add(pool, coming, chunk_size);
-        sp_budget_count_growth(pool, true);
-        return STREAMPOOL_SUCCESS;
-    }
-    sp_pages_vacate(pool, coming);
-    bool refused = status == STREAMPOOL_ERROR_CUDA && sp_paged_were_refused();
-    return refused ? give_up_on_pages(pool, status, "the driver would map no pages") : status;
+    return status;
 }
 
 static streampool_status_t commit_at_unlocking(const sp_refill_t *refill, sp_site_t site)
@@ -168,7 +166,10 @@ static streampool_status_t commit_at_unlocking(const sp_refill_t *refill, sp_sit
         sp_pages_vacate(pool, coming);
         return status ? status : SP_NO_ROOM;
     }
-    return fill_unlocking(pool, coming, chunk_size);
+    if (!(status = sp_commit_fill_unlocking(pool, &pool->commits.paging, coming, chunk_size)))
+        sp_budget_count_growth(pool, true);
+    bool refused = status == STREAMPOOL_ERROR_CUDA && sp_paged_were_refused();
+    return refused ? give_up_on_pages(pool, status, "the driver would map no pages") : status;
 }
 
 /* Another thread may take the free memory beside the first site, but can take none of the second.
@@ -182,7 +183,7 @@ static streampool_status_t commit_and_cut_unlocking(sp_refill_t *refill)
         uint64_t at_hand = sp_pages_free_bytes(&pool->pages) + pool->totals.cached_in_arenas;
         if (refill->span > sp_allowance_room(pool) + at_hand)
             return SP_NO_ROOM;
-        if ((status = find_site_unlocking(refill, alone, &site)) ||
+        if ((status = sp_commit_find_site_unlocking(refill, alone, &site)) ||
             (status = commit_at_unlocking(refill, site)))
             return status;
         status = sp_cut_best_fit(refill, 0);

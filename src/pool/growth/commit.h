@@ -4,7 +4,7 @@
 #ifndef SP_POOL_GROWTH_COMMIT_H
 #define SP_POOL_GROWTH_COMMIT_H
 
-#include "pool/ledger/cut.h"
+#include "pool/ledger/site.h"
 #include "store/paged.h"
 
 /* Guarded by the turn to grow. */
@@ -22,5 +22,15 @@ void sp_commit_choose_backing_unlocking(sp_pool_t *pool);
  * STREAMPOOL_ERROR_OUT_OF_MEMORY comes with no message, also if pages turn out not to work.
  */
 streampool_status_t sp_commit_unlocking(sp_refill_t *refill);
+
+/* ---- Its two steps, for overflow.c. The caller holds off the pool's retirement. ---- */
+
+/* Chooses a site (ledger/site.h), in a new space if need be. */
+streampool_status_t sp_commit_find_site_unlocking(const sp_refill_t *refill, bool alone,
+                                                  sp_site_t *site);
+
+/* Maps chunks for a coming range, which then joins the reserve, or else is vacant again. */
+streampool_status_t sp_commit_fill_unlocking(sp_pool_t *pool, const sp_paging_t *paging,
+                                             sp_range_t *coming, uint64_t chunk_size);
 
 #endif

@@ -16,15 +16,20 @@ enum {
     FEW_REQUESTS = 32
 };
 
+static uint64_t staying_on_device(const sp_pool_t *pool)
+{
+    return sp_less(sp_totals_staying(pool), pool->pages.overflow_bytes);
+}
+
 /* Memory that comes or goes meanwhile may be missed, but is never counted twice. */
 streampool_status_t sp_grow_measure_unlocking(sp_pool_t *pool)
 {
     uint64_t free_bytes = 0;
-    uint64_t before = sp_totals_staying(pool);
+    uint64_t before = staying_on_device(pool);
     sp_pool_unlock(pool);
     streampool_status_t status = sp_plain_measure(&free_bytes);
     sp_pool_lock(pool);
-    uint64_t after = sp_totals_staying(pool);
+    uint64_t after = staying_on_device(pool);
     if (!status)
         pool->allowance.on_device = free_bytes + sp_min(before, after);
     sp_allowance_read_options(pool);
@@ -92,7 +97,7 @@ static uint64_t fit(uint64_t bytes, uint64_t room)
 
 static uint64_t room_within_limit(const sp_pool_t *pool)
 {
-    return sp_less(pool->allowance.capacity, sp_totals_reserved(pool));
+    return sp_less(pool->allowance.capacity, sp_totals_on_device(pool));
 }
 
 streampool_status_t sp_grow_initially_unlocking(sp_pool_t *pool, sp_shape_t shape, sp_slab_t **slab)

@@ -179,7 +179,7 @@ uint64_t sp_reclaim_obtainable(uint64_t driver_free)
 
     sp_pool_lock(own);
     sp_allowance_read_options(own);
-    uint64_t room = sp_less(own->allowance.capacity, sp_less(sp_totals_reserved(own), available));
+    uint64_t room = sp_less(own->allowance.capacity, sp_less(sp_totals_on_device(own), available));
     uint64_t hole = largest_block_in(&own->reserve.heap);
     sp_pool_unlock(own);
     return sp_max(hole, sp_min(fresh, room));

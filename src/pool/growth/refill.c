@@ -16,7 +16,9 @@
  *   9. the arena's every hole, and then all that any arena holds, after waiting for the context;
  *  10. new memory, after returning all that is idle;
  *  11. freed blocks that are still being sent, after waiting a while for them;
- *  12. new memory, after returning what is idle in the device's other pools.
+ *  12. new memory, after returning what is idle in the device's other pools;
+ *  13. all of these again, for as long as the out-of-memory handler asks;
+ *  14. host memory, if the overflow_size option allows any.
  *
  * An independent request passes over 4, 5 and 8, and over 3 unless a fence will do.
  *
@@ -59,7 +61,7 @@ static streampool_status_t unlock(const sp_refill_t *refill, streampool_status_t
 static uint64_t largest_possible(const sp_refill_t *refill)
 {
     const sp_pool_t *pool = refill->pool;
-    return sp_max(pool->slabs.largest, refill->shape.plain ? 0 : pool->pages.bytes);
+    return sp_max(pool->slabs.largest, refill->shape.plain ? 0 : sp_pages_on_device(&pool->pages));
 }
 
 /* Whether no wait could find room: neither in the pool's memory, nor for new memory. */
@@ -68,8 +70,8 @@ static bool is_hopeless(const sp_refill_t *refill)
     sp_pool_t *pool = refill->pool;
     sp_pool_lock(pool);
     bool may_merge = sp_stats_any_unswept(pool) || pool->totals.pending || pool->pages.bytes;
-    uint64_t live = sp_stats_collect(pool).live_bytes;
-    uint64_t free_bytes = sp_totals_reserved(pool) - live;
+    uint64_t live = sp_stats_live_on_device(pool);
+    uint64_t free_bytes = sp_less(sp_totals_on_device(pool), live);
     bool may_fit = may_merge && refill->span <= sp_min(free_bytes, largest_possible(refill));
     bool over_limit = refill->span > sp_less(pool->allowance.capacity, live);
     /* A block on pages can start and end in chunks that other blocks pin. */
@@ -231,6 +233,7 @@ static streampool_status_t grow(sp_refill_t *refill, bool return_idle_slabs)
 {
     sp_pool_t *pool = refill->pool;
     sp_lock(&pool->turns.grow, SP_RANK_GROW_TURN);
+    sp_overflow_prepare(pool);
     sp_pool_lock(pool);
     if (!refill->shape.plain)
         sp_commit_choose_backing_unlocking(pool);
@@ -410,6 +413,8 @@ streampool_status_t sp_refill(sp_origin_t *origin, sp_shape_t shape, uint64_t *a
     sp_arena_retain(refill.arena);
     while (status == SP_NO_ROOM && sp_shortage_wants_retry(shape.size))
         status = from_anywhere(&refill);
+    if (status == SP_NO_ROOM)
+        status = sp_overflow(&refill);
     status = finish(&refill, status, address);
     sp_arena_release(refill.arena);
     return status;

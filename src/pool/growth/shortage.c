@@ -61,14 +61,14 @@ static const char *advice(sp_pool_t *pool, const streampool_stats_t *stats, uint
 {
     const sp_allowance_t *allowance = &pool->allowance;
     uint64_t could_have = sp_allowance_could_have(allowance);
-    uint64_t needed = stats->live_bytes + pool->slabs.rest_bytes + size;
+    uint64_t needed = sp_stats_live_on_device(pool) + pool->slabs.rest_bytes + size;
     uint64_t full = could_have - could_have / FULL_WITHIN_A_SHARE;
     uint64_t mapped = idle_but_mapped(pool);
     if (needed <= could_have && stats->pending_bytes && needed + stats->pending_bytes > full)
         return "graphs or transfers hold the pending bytes; release them first";
     if (needed <= could_have && mapped && needed + stats->pending_bytes + mapped > full)
         return "peers may still map the slab of initial_size; make it larger, or leave it out";
-    if (needed <= full && pool->pages.bytes > pool->slabs.bytes)
+    if (needed <= full && sp_pages_on_device(&pool->pages) > pool->slabs.bytes)
         return "live blocks pin the pages that the free memory lies on; free some of the small "
                "ones";
     if (needed <= full)
@@ -79,6 +79,13 @@ static const char *advice(sp_pool_t *pool, const streampool_stats_t *stats, uint
         needed <= pool->device_bytes)
         return "much of the device is in other hands; see nvidia-smi, and other allocators' caches";
     return "the device is full; keep less alive at a time";
+}
+
+static const char *overflow_advice(const sp_pool_t *pool)
+{
+    return sp_overflow_limit(pool)
+               ? "The host memory of overflow_size had no room either"
+               : "With overflow_size set, such a block would go to host memory, which is slower";
 }
 
 streampool_status_t sp_shortage_explain(sp_pool_t *pool, uint64_t size)
@@ -95,14 +102,15 @@ streampool_status_t sp_shortage_explain(sp_pool_t *pool, uint64_t size)
     const char *remedy = advice(pool, &stats, size);
     sp_pool_unlock(pool);
     sp_pool_leave(entrance);
-    return SP_FAIL(STREAMPOOL_ERROR_OUT_OF_MEMORY,
-                   "no room for %s on device %d: %s live, %s cached, %s pending; the largest free "
-                   "block is %s, the driver has %s free, and %s is %s. To try: %s",
-                   SP_SIZE(size), pool->device, SP_SIZE(stats.live_bytes),
-                   SP_SIZE(stats.cached_bytes), SP_SIZE(stats.pending_bytes), SP_SIZE(largest),
-                   SP_SIZE(sp_less(allowance.on_device, stats.reserved_bytes)),
-                   allowance.limited ? "max_size" : "the device's size",
-                   SP_SIZE(allowance.capacity), remedy);
+    return SP_FAIL(
+        STREAMPOOL_ERROR_OUT_OF_MEMORY,
+        "no room for %s on device %d: %s live, %s cached, %s pending; the largest free "
+        "block is %s, the driver has %s free, and %s is %s. To try: %s. %s",
+        SP_SIZE(size), pool->device, SP_SIZE(stats.live_bytes), SP_SIZE(stats.cached_bytes),
+        SP_SIZE(stats.pending_bytes), SP_SIZE(largest),
+        SP_SIZE(sp_less(allowance.on_device, stats.reserved_bytes - stats.overflow_bytes)),
+        allowance.limited ? "max_size" : "the device's size", SP_SIZE(allowance.capacity), remedy,
+        overflow_advice(pool));
 }
 
 static void forget(void)

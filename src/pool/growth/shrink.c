@@ -39,17 +39,32 @@ static streampool_status_t unmap_unlocking(sp_pool_t *pool, sp_range_t *chunks)
 
 streampool_status_t sp_shrink_pages_unlocking(sp_pool_t *pool, uint64_t wanted, sp_run_t spared)
 {
-    return unmap_unlocking(pool, sp_pages_set_aside(pool, wanted, UINT64_MAX, spared));
+    return unmap_unlocking(pool, sp_pages_set_aside(pool, (sp_harvest_t){wanted, UINT64_MAX, spared,
+                                                                         .overflow = false}));
 }
 
-static streampool_status_t return_pages_unlocking(sp_pool_t *pool, sp_shrink_t plan)
+streampool_status_t sp_shrink_overflow_unlocking(sp_pool_t *pool, uint64_t wanted, sp_run_t spared)
+{
+    return unmap_unlocking(pool, sp_pages_set_aside(pool, (sp_harvest_t){wanted, UINT64_MAX, spared,
+                                                                         .overflow = true}));
+}
+
+static streampool_status_t return_chunks_unlocking(sp_pool_t *pool, sp_shrink_t plan, bool overflow)
 {
     uint64_t most = sp_min(sp_less(sp_totals_staying(pool), plan.keep),
                            sp_less(pool->pages.bytes - pool->pages.leaving_bytes, plan.keep_pages));
-    sp_range_t *chunks = sp_pages_set_aside(pool, most, most, (sp_run_t){0});
-    if (chunks && !plan.last_resort)
+    sp_range_t *chunks = sp_pages_set_aside(pool, (sp_harvest_t){most, most, .overflow = overflow});
+    if (chunks && !plan.last_resort && !overflow)
         sp_ceiling_restart(pool);
     return unmap_unlocking(pool, chunks);
+}
+
+/* Host memory is slow to map again, and a last resort is only after room on the device. */
+static streampool_status_t return_pages_unlocking(sp_pool_t *pool, sp_shrink_t plan)
+{
+    streampool_status_t status =
+        plan.last_resort ? STREAMPOOL_SUCCESS : return_chunks_unlocking(pool, plan, true);
+    return status ? status : return_chunks_unlocking(pool, plan, false);
 }
 
 /* ---- Slabs ---- */

@@ -24,4 +24,7 @@ bool sp_shrink_has_a_slab(sp_pool_t *pool, sp_shrink_t plan);
 /* Makes room: unmaps at least `wanted` bytes if it can, none of them `spared`. */
 streampool_status_t sp_shrink_pages_unlocking(sp_pool_t *pool, uint64_t wanted, sp_run_t spared);
 
+/* The same for chunks in host memory. */
+streampool_status_t sp_shrink_overflow_unlocking(sp_pool_t *pool, uint64_t wanted, sp_run_t spared);
+
 #endif

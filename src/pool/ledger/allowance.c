@@ -26,7 +26,7 @@ void sp_allowance_read_options(sp_pool_t *pool)
 
 uint64_t sp_allowance_room(const sp_pool_t *pool)
 {
-    return sp_less(sp_allowance_could_have(&pool->allowance), sp_totals_reserved(pool));
+    return sp_less(sp_allowance_could_have(&pool->allowance), sp_totals_on_device(pool));
 }
 
 /* ---- Stranded memory ---- */
@@ -69,6 +69,6 @@ uint64_t sp_allowance_for_spare_bytes(const sp_pool_t *pool)
 {
     if (pool->allowance.limited)
         return pool->allowance.capacity;
-    uint64_t in_use = sp_totals_reserved(pool) - sp_allowance_spare_bytes(pool);
+    uint64_t in_use = sp_less(sp_totals_on_device(pool), sp_allowance_spare_bytes(pool));
     return sp_less(pool->allowance.on_device, in_use) / SPARE_SHARE;
 }

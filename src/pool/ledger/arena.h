@@ -118,10 +118,15 @@ SP_INLINE bool sp_arena_has_many_holes(const sp_arena_t *arena)
     return arena->cache.heaps[SP_TIER_FINE].count > 8192;
 }
 
+SP_INLINE bool sp_arena_is_on_hold(const sp_arena_t *arena)
+{
+    return arena->origin.allocations < arena->held_until;
+}
+
 SP_INLINE bool sp_arena_is_over_budget(const sp_arena_t *arena)
 {
     return sp_budget_is_exceeded(&arena->budget, arena->cache.bytes, arena->origin.live) &&
-           arena->origin.allocations >= arena->held_until;
+           !sp_arena_is_on_hold(arena);
 }
 
 /* Lifts the arena's budget until its next allocation. */

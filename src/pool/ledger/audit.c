@@ -131,14 +131,19 @@ static void check_slab_states(audit_t *audit, sp_pool_t *pool)
 static void check_pages(audit_t *audit, const sp_pages_t *pages)
 {
     uint64_t bytes = 0;
-    for (sp_tier_t tier = 0; tier < SP_TIERS; tier++) {
+    uint64_t overflow = 0;
+    for (sp_tier_t tier = 0; tier <= SP_TIER_OVERFLOW; tier++) {
         report(audit, sp_heap_check(&pages->free[tier]));
         report(audit, sp_heap_check(&pages->vacant[tier]));
     }
-    for (const sp_space_t *space = pages->spaces; space; space = space->next)
-        SP_SPACE_EACH_RUN (run, space)
+    for (const sp_space_t *space = pages->spaces; space; space = space->next) {
+        SP_SPACE_EACH_RUN (run, space) {
             bytes += run.size;
-    require(audit, bytes == pages->bytes, "the total of the chunks is wrong");
+            overflow += space->tier == SP_TIER_OVERFLOW ? run.size : 0;
+        }
+    }
+    require(audit, bytes == pages->bytes && overflow == pages->overflow_bytes,
+            "the totals of the chunks are wrong");
 }
 
 const char *sp_audit(sp_pool_t *pool)

@@ -37,13 +37,13 @@ void sp_ceiling_note_demand(sp_pool_t *pool, uint64_t span)
     SP_ASSERT_LOCKED(pool);
     sp_ceiling_t *ceiling = &pool->ceiling;
     const sp_pages_t *pages = &pool->pages;
-    uint64_t demand =
-        sp_min(sp_totals_live(pool), pages->bytes - sp_pages_free_bytes(pages)) + span;
+    uint64_t mapped = sp_pages_on_device(pages);
+    uint64_t demand = sp_min(sp_totals_live(pool), mapped - sp_pages_free_bytes(pages)) + span;
     if (demand > ceiling->peak + ceiling->peak / RISE_SHARE)
         ceiling->rose_at = pool->totals.refills;
     watch_for_leaps(ceiling, demand, pool->totals.allocations);
     ceiling->peak = sp_max(ceiling->peak, demand);
-    ceiling->most_mapped = sp_max(ceiling->most_mapped, pages->bytes);
+    ceiling->most_mapped = sp_max(ceiling->most_mapped, mapped);
 }
 
 bool sp_ceiling_is_long_steady(const sp_pool_t *pool)
@@ -81,7 +81,8 @@ uint64_t sp_ceiling_excess(const sp_pool_t *pool, uint64_t size)
 {
     const sp_ceiling_t *ceiling = &pool->ceiling;
     uint64_t height = sp_max(ceiling->peak + margin_above_peak(pool), ceiling->most_mapped);
-    uint64_t above = sp_less(pool->pages.bytes - pool->pages.leaving_bytes + size, height);
+    uint64_t above =
+        sp_less(sp_pages_on_device(&pool->pages) + size, height + pool->pages.leaving_bytes);
     return sp_max(above, sp_less(size, sp_allowance_room(pool)));
 }
 

@@ -4,6 +4,11 @@
 #include "pool/pool.h"
 #include "range/row.h"
 
+sp_tier_t sp_refill_tier(const sp_refill_t *refill)
+{
+    return refill->overflows ? SP_TIER_OVERFLOW : sp_tier_for(refill->shape.size);
+}
+
 void sp_cut_begin(const sp_refill_t *refill)
 {
     SP_ASSERT_LOCKED(refill->pool);

@@ -21,9 +21,13 @@ typedef struct sp_refill {
     uint64_t span;          /* the block's rounded size, with room to align it unless it is plain */
     uint64_t loans_settled; /* the pool's count, as of this refill's last sweep */
     bool last_resort;       /* any memory will do: see reserve.h */
+    bool overflows;         /* the device has no room, and the block is to lie in host memory */
     uint64_t address;       /* the result */
     bool wants_fence;       /* the arena does, now that the block is cut */
 } sp_refill_t;
+
+/* The tier in which new chunks for the block belong. */
+sp_tier_t sp_refill_tier(const sp_refill_t *refill);
 
 /* Counts the refill, for the statistics and for the policies. */
 void sp_cut_begin(const sp_refill_t *refill);

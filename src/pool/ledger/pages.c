@@ -78,7 +78,7 @@ uint64_t sp_pages_unpinned_bytes(const sp_pages_t *pages)
 {
     uint64_t bytes = 0;
     for (const sp_space_t *space = pages->spaces; space; space = space->next)
-        bytes += unpinned_in(pages, space);
+        bytes += space->tier == SP_TIER_OVERFLOW ? 0 : unpinned_in(pages, space);
     return bytes;
 }
 
@@ -97,10 +97,15 @@ bool sp_space_add(sp_pool_t *pool, sp_run_t addresses, sp_tier_t tier)
     *space = (sp_space_t){pool->pages.spaces, addresses, tier, first, .used = 0};
     pool->pages.spaces = space;
     sp_pages_were_ever_mapped = true;
-    sp_tier_mark(addresses.start, addresses.size, tier);
+    sp_tier_mark(addresses.start, addresses.size, tier == SP_TIER_OVERFLOW ? SP_TIER_FINE : tier);
     sp_range_begin_chain(first, addresses.start, addresses.size);
     sp_heap_insert(vacant, first);
     return true;
+}
+
+static uint64_t overflow_part(sp_tier_t tier, uint64_t size)
+{
+    return tier == SP_TIER_OVERFLOW ? size : 0;
 }
 
 /* The free ranges of a retired pool count as gone at once, since nothing can use them. */
@@ -109,6 +114,7 @@ static void vacate_free_ranges(sp_pages_t *pages, sp_tier_t tier)
     for (sp_range_t *range; (range = sp_heap_from(&pages->free[tier], 0));) {
         sp_heap_remove(&pages->free[tier], range);
         pages->bytes -= sp_range_size(range);
+        pages->overflow_bytes -= overflow_part(tier, sp_range_size(range));
         sp_heap_insert(&pages->vacant[tier], range);
     }
 }
@@ -173,6 +179,7 @@ void sp_pages_add(sp_pool_t *pool, sp_range_t *range, uint64_t chunk_size)
     }
     space->used = sp_max(space->used, end - space->addresses.start);
     pages->bytes += sp_range_size(range);
+    pages->overflow_bytes += overflow_part(space->tier, sp_range_size(range));
     sp_heap_insert(&pages->free[space->tier], range);
     sp_totals_count_growth(pool);
 }
@@ -180,55 +187,63 @@ void sp_pages_add(sp_pool_t *pool, sp_range_t *range, uint64_t chunk_size)
 void sp_pages_vacate(sp_pool_t *pool, sp_range_t *range)
 {
     SP_ASSERT_LOCKED(pool);
-    sp_heap_insert(&pool->pages.vacant[sp_tier_of(range)], range);
+    const sp_space_t *space = sp_space_find(&pool->pages, sp_range_start(range));
+    sp_heap_insert(&pool->pages.vacant[space->tier], range);
 }
 
 /* The chunks that are being set aside. */
-typedef struct harvest {
-    uint64_t least, most;
-    sp_run_t spared;
+typedef struct crop {
+    sp_harvest_t wanted;
     uint64_t bytes;
     sp_range_t *chunks;
-} harvest_t;
+} crop_t;
 
 /* Takes idle chunks from the end of a free range. What is left of the range keeps its record. */
-static void reap(harvest_t *harvest, const sp_pages_t *pages, sp_heap_t *heap, sp_range_t *range)
+static void reap(crop_t *crop, const sp_pages_t *pages, sp_heap_t *heap, sp_range_t *range)
 {
     uint64_t start = sp_range_start(range);
+    sp_run_t spared = crop->wanted.spared;
     const sp_space_t *space = sp_space_find(pages, start);
     sp_run_t idle = chunks_between(space, start, sp_range_end(range));
-    while (idle.size && harvest->bytes < harvest->least) {
+    while (idle.size && crop->bytes < crop->wanted.least) {
         sp_run_t chunk = sp_space_chunk(space, sp_run_end(idle) - 1);
-        bool is_spared =
-            chunk.start < sp_run_end(harvest->spared) && harvest->spared.start < sp_run_end(chunk);
+        bool is_spared = chunk.start < sp_run_end(spared) && spared.start < sp_run_end(chunk);
         idle.size -= chunk.size;
-        if (is_spared || harvest->bytes + chunk.size > harvest->most)
+        if (is_spared || crop->bytes + chunk.size > crop->wanted.most)
             continue;
         sp_range_t *taken = sp_heap_carve_after(heap, range, chunk.start - start, chunk.size);
         if (!taken)
             return;
-        harvest->bytes += chunk.size;
-        sp_range_push(&harvest->chunks, taken);
+        crop->bytes += chunk.size;
+        sp_range_push(&crop->chunks, taken);
     }
 }
 
 /* The shortest free ranges go first, since they are the least likely to serve a request. */
-sp_range_t *sp_pages_set_aside(sp_pool_t *pool, uint64_t least, uint64_t most, sp_run_t spared)
+static void reap_tier(crop_t *crop, sp_pages_t *pages, sp_tier_t tier)
+{
+    sp_heap_t *heap = &pages->free[tier];
+    sp_range_t *next = sp_heap_from(heap, SP_PAGE);
+    for (sp_range_t *range; (range = next) && crop->bytes < crop->wanted.least;) {
+        next = sp_heap_next(heap, range);
+        reap(crop, pages, heap, range);
+    }
+}
+
+sp_range_t *sp_pages_set_aside(sp_pool_t *pool, sp_harvest_t wanted)
 {
     SP_ASSERT_LOCKED(pool);
     sp_pages_t *pages = &pool->pages;
-    harvest_t harvest = {least, most, spared, .bytes = 0};
-    for (sp_tier_t tier = SP_TIERS; tier-- > 0;) {
-        sp_heap_t *heap = &pages->free[tier];
-        sp_range_t *next = sp_heap_from(heap, SP_PAGE);
-        for (sp_range_t *range; (range = next) && harvest.bytes < least;) {
-            next = sp_heap_next(heap, range);
-            reap(&harvest, pages, heap, range);
-        }
+    crop_t crop = {wanted, .bytes = 0};
+    if (wanted.overflow) {
+        reap_tier(&crop, pages, SP_TIER_OVERFLOW);
+    } else {
+        reap_tier(&crop, pages, SP_TIER_COARSE);
+        reap_tier(&crop, pages, SP_TIER_FINE);
     }
-    pages->leaving_bytes += harvest.bytes;
-    sp_pending_begin(pool, harvest.bytes);
-    return harvest.chunks;
+    pages->leaving_bytes += crop.bytes;
+    sp_pending_begin(pool, crop.bytes);
+    return crop.chunks;
 }
 
 void sp_pages_finish_leaving(sp_pool_t *pool, sp_range_t *chunk, bool unmapped)
@@ -242,6 +257,7 @@ void sp_pages_finish_leaving(sp_pool_t *pool, sp_range_t *chunk, bool unmapped)
         write_table(space, run, false);
         pages->wide_bytes -= wide_part(space, run.size);
         pages->bytes -= run.size;
+        pages->overflow_bytes -= overflow_part(space->tier, run.size);
     }
     sp_heap_insert(unmapped ? &pages->vacant[space->tier] : &pages->free[space->tier], chunk);
 }

@@ -12,6 +12,9 @@
  * at most a quarter of any block. In the fine tier they are single pages, but for a few wide ones
  * (allowance.h).
  *
+ * A space can also be in a third tier, whose chunks are single pages of host memory
+ * (growth/overflow.h). To an arena its addresses are of the fine tier.
+ *
  * Everything here needs the pool's lock.
  */
 #ifndef SP_POOL_LEDGER_PAGES_H
@@ -20,6 +23,11 @@
 #include "pool/ledger/types.h"
 
 #define SP_CHUNK_LIMIT (SP_TIER_LARGE / 4)
+
+#define SP_TIER_OVERFLOW SP_TIERS
+enum {
+    SP_SPACE_TIERS = SP_TIERS + 1
+};
 
 /* A page's place in its chunk, counted in pages. Zeros for a page that is not mapped. */
 typedef struct sp_page {
@@ -38,13 +46,14 @@ typedef struct sp_space {
 /* A pool's pages. */
 typedef struct sp_pages {
     sp_space_t *spaces;
-    sp_heap_t free[SP_TIERS]; /* the part of the reserve that lies on pages */
-    sp_heap_t vacant[SP_TIERS];
+    sp_heap_t free[SP_SPACE_TIERS]; /* the part of the reserve that lies on pages */
+    sp_heap_t vacant[SP_SPACE_TIERS];
 
     uint64_t bytes; /* of all the chunks, leaving or not */
     uint64_t leaving_bytes;
-    uint64_t wide_bytes; /* of the chunks in the fine tier that have more than one page */
-    size_t movers;       /* threads that are changing the spaces with the pool unlocked */
+    uint64_t overflow_bytes; /* of the chunks in host memory, leaving or not */
+    uint64_t wide_bytes;     /* of the chunks in the fine tier that have more than one page */
+    size_t movers;           /* threads that are changing the spaces with the pool unlocked */
 } sp_pages_t;
 
 /* By any pool of the process. Needs no lock. */
@@ -67,13 +76,18 @@ sp_run_t sp_space_next_mapped(const sp_space_t *space, uint64_t address);
          (run = sp_space_next_mapped(space, sp_run_end(run))).size;)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* The bytes of the reserve that lie on pages. */
+static inline uint64_t sp_pages_on_device(const sp_pages_t *pages)
+{
+    return pages->bytes - pages->overflow_bytes;
+}
+
+/* The bytes of the reserve that lie on the device's pages. */
 static inline uint64_t sp_pages_free_bytes(const sp_pages_t *pages)
 {
     return pages->free[SP_TIER_FINE].bytes + pages->free[SP_TIER_COARSE].bytes;
 }
 
-/* The bytes of the chunks with no live block. Takes time for each range, and may miss some. */
+/* The bytes of the device's chunks with no live block. Walks every range, and may miss some. */
 uint64_t sp_pages_unpinned_bytes(const sp_pages_t *pages);
 
 /* ---- Spaces ---- */
@@ -96,11 +110,16 @@ void sp_pages_add(sp_pool_t *pool, sp_range_t *range, uint64_t chunk_size);
 /* For a coming range that the store could not fill. */
 void sp_pages_vacate(sp_pool_t *pool, sp_range_t *range);
 
-/*
- * Makes idle chunks leave, none of them within `spared`, until they come to `least` bytes. They
- * stay within `most`. Returns them as a stack, with one range for each.
+/* Which idle chunks should leave: at least `least` bytes if there are so many, but within `most`.
  */
-sp_range_t *sp_pages_set_aside(sp_pool_t *pool, uint64_t least, uint64_t most, sp_run_t spared);
+typedef struct sp_harvest {
+    uint64_t least, most;
+    sp_run_t spared; /* no chunk within these addresses */
+    bool overflow;   /* chunks in host memory, and not those on the device */
+} sp_harvest_t;
+
+/* Makes the chunks leave. Returns them as a stack, with one range for each. */
+sp_range_t *sp_pages_set_aside(sp_pool_t *pool, sp_harvest_t wanted);
 
 /* Ends a leaving chunk if the store has unmapped it, and else returns the chunk to the reserve. */
 void sp_pages_finish_leaving(sp_pool_t *pool, sp_range_t *chunk, bool unmapped);

@@ -50,15 +50,40 @@ static void send_uses(sp_pool_t *pool, sp_range_t *block)
             SP_ASSERT(use->loans > 0);
             pool->loans.bytes += sp_range_size(block);
             break;
+        case SP_USE_OVERFLOW:
+            SP_ASSERT(false);
+            break;
         }
     }
 }
 
-/* Drops the block's ended uses. If any are left, adds one for the arena, or else the context. */
-static streampool_status_t join_uses(sp_range_t *block, sp_arena_t *arena)
+/* A stream that got such a block would go on using host memory when the device has room again. */
+static bool has_overflowed(const sp_pool_t *pool, const sp_range_t *block)
 {
-    sp_use_drop_ended(block);
-    return block->uses ? sp_use_add(block, arena) : STREAMPOOL_SUCCESS;
+    const sp_space_t *space =
+        pool->pages.overflow_bytes ? sp_space_find(&pool->pages, sp_range_start(block)) : NULL;
+    return space && space->tier == SP_TIER_OVERFLOW;
+}
+
+static bool is_on_hold(sp_arena_t *arena)
+{
+    sp_arena_lock(arena);
+    bool held = sp_arena_is_on_hold(arena);
+    sp_arena_unlock(arena);
+    return held;
+}
+
+/*
+ * Drops the block's ended uses. If any are left, or if the block has overflowed, adds a use for the
+ * arena, or else for the context. An overflowed block cannot wait out a hold in the arena, so then
+ * that block follows the context.
+ */
+static streampool_status_t join_uses(sp_claim_t claim, sp_arena_t *arena)
+{
+    sp_use_drop_ended(claim.block);
+    if (has_overflowed(claim.origin->pool, claim.block))
+        return sp_use_add(claim.block, arena && !is_on_hold(arena) ? arena : NULL);
+    return claim.block->uses ? sp_use_add(claim.block, arena) : STREAMPOOL_SUCCESS;
 }
 
 /* An arena would cut such a block up, and so strand a slab where pages could have served. */
@@ -73,7 +98,7 @@ static bool must_stay_whole(sp_claim_t claim)
 streampool_status_t sp_place_in_arena(sp_claim_t claim, sp_arena_t *arena)
 {
     SP_ASSERT_LOCKED(arena->pool);
-    streampool_status_t status = join_uses(claim.block, arena);
+    streampool_status_t status = join_uses(claim, arena);
     if (!status && must_stay_whole(claim))
         status = sp_use_add(claim.block, arena);
     if (status)
@@ -97,7 +122,7 @@ streampool_status_t sp_place_deferred(sp_claim_t claim)
 {
     sp_pool_t *pool = claim.origin->pool;
     SP_ASSERT_LOCKED(pool);
-    streampool_status_t status = join_uses(claim.block, NULL);
+    streampool_status_t status = join_uses(claim, NULL);
     if (status)
         return status;
     pool->deferred.frees++;

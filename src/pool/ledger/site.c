@@ -96,8 +96,8 @@ static void stand_apart(search_t *search, sp_range_t *vacant)
 sp_site_t sp_site_choose(const sp_refill_t *refill, bool alone)
 {
     sp_pages_t *pages = &refill->pool->pages;
-    sp_arena_t *arena = alone ? NULL : refill->arena;
-    sp_tier_t tier = sp_tier_for(refill->shape.size);
+    sp_arena_t *arena = alone || refill->overflows ? NULL : refill->arena;
+    sp_tier_t tier = sp_refill_tier(refill);
     const sp_heap_t *vacant = &pages->vacant[tier];
     search_t search = {alone ? NULL : &pages->free[tier], arena ? &arena->cache.heaps[tier] : NULL,
                        refill->span, .best.vacant = NULL};

@@ -44,7 +44,15 @@ streampool_stats_t sp_stats_collect(sp_pool_t *pool)
         .context_syncs = SP_LOAD(pool->waits.count),
         .exported_bytes = pool->slabs.marked_bytes,
         .paged_bytes = pool->pages.bytes,
+        .overflow_bytes = pool->pages.overflow_bytes,
+        .peak_overflow_bytes = pool->totals.peak_overflow,
     };
+}
+
+uint64_t sp_stats_live_on_device(sp_pool_t *pool)
+{
+    uint64_t overflowed = pool->pages.overflow_bytes - pool->pages.free[SP_TIER_OVERFLOW].bytes;
+    return sp_less(sp_stats_collect(pool).live_bytes, overflowed);
 }
 
 bool sp_stats_any_unswept(sp_pool_t *pool)
@@ -152,4 +160,5 @@ void sp_stats_reset_peaks(sp_pool_t *pool)
     }
     pool->totals.peak_live = sp_stats_collect(pool).live_bytes;
     pool->totals.peak_reserved = sp_totals_reserved(pool);
+    pool->totals.peak_overflow = pool->pages.overflow_bytes;
 }

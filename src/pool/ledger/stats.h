@@ -19,4 +19,7 @@ void sp_stats_list_rows(sp_pool_t *pool, void (*take)(void *, const streampool_a
 
 void sp_stats_reset_peaks(sp_pool_t *pool);
 
+/* Too low by any overflowed blocks that are still pending. */
+uint64_t sp_stats_live_on_device(sp_pool_t *pool);
+
 #endif

@@ -36,16 +36,22 @@ uint64_t sp_totals_staying(const sp_pool_t *pool)
     return sp_totals_reserved(pool) - pool->slabs.leaving_bytes - pool->pages.leaving_bytes;
 }
 
+uint64_t sp_totals_on_device(const sp_pool_t *pool)
+{
+    return pool->slabs.bytes + sp_pages_on_device(&pool->pages);
+}
+
 void sp_totals_count_growth(sp_pool_t *pool)
 {
     pool->totals.growths++;
     pool->totals.peak_reserved = sp_max(pool->totals.peak_reserved, sp_totals_reserved(pool));
+    pool->totals.peak_overflow = sp_max(pool->totals.peak_overflow, pool->pages.overflow_bytes);
 }
 
 uint64_t sp_totals_in_reserve(const sp_pool_t *pool)
 {
     return pool->reserve.heap.bytes + pool->slabs.idle_bytes + pool->slabs.rest_bytes +
-           sp_pages_free_bytes(&pool->pages);
+           sp_pages_free_bytes(&pool->pages) + pool->pages.free[SP_TIER_OVERFLOW].bytes;
 }
 
 uint64_t sp_totals_spare_for_pages(const sp_pool_t *pool)

@@ -17,6 +17,7 @@ typedef struct sp_totals {
     uint64_t cached_in_arenas; /* as of each arena's last accounting */
     uint64_t peak_live;
     uint64_t peak_reserved;
+    uint64_t peak_overflow;
     uint64_t growths; /* how often a slab or some pages were taken, and were given back */
     uint64_t returns;
     uint64_t refills;     /* the clock of quiet.h and of ceiling.h */
@@ -37,6 +38,9 @@ uint64_t sp_pending_sweepable(const sp_pool_t *pool);
 /* All the slabs and chunks, leaving or not; and those that are not leaving. */
 uint64_t sp_totals_reserved(const sp_pool_t *pool);
 uint64_t sp_totals_staying(const sp_pool_t *pool);
+
+/* The reserved bytes without the overflow, which is what the device and max_size must hold. */
+uint64_t sp_totals_on_device(const sp_pool_t *pool);
 
 /* For after the reserved bytes have risen. */
 void sp_totals_count_growth(sp_pool_t *pool);

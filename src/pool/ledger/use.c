@@ -56,6 +56,11 @@ sp_use_t *sp_use_of_owner(const sp_range_t *block)
     return use;
 }
 
+bool sp_use_mark_overflow(sp_range_t *block)
+{
+    return find_or_add(block, (sp_use_t){.kind = SP_USE_OVERFLOW}) != NULL;
+}
+
 sp_use_t *sp_use_lend(sp_range_t *block)
 {
     sp_use_t *use = find_or_add(block, (sp_use_t){.kind = SP_USE_LOANS});

@@ -15,7 +15,8 @@ typedef enum sp_use_kind {
     SP_USE_STREAM,  /* ends at a later fence on the stream of `arena` */
     SP_USE_CONTEXT, /* ends at a later fence on the whole context */
     SP_USE_GRAPH,   /* ends when `capture` lets go of its memory */
-    SP_USE_LOANS    /* ends with the last of the block's loans */
+    SP_USE_LOANS,   /* ends with the last of the block's loans */
+    SP_USE_OVERFLOW /* has always ended, and only keeps the block's free off the fast path */
 } sp_use_kind_t;
 
 struct sp_use {
@@ -50,6 +51,9 @@ sp_use_t *sp_use_in_graph(sp_range_t *block, sp_capture_t *capture);
 
 /* The block's use by the capture that allocated the block, or NULL. */
 sp_use_t *sp_use_of_owner(const sp_range_t *block);
+
+/* For a new block in host memory. False if there is no memory for the use. */
+bool sp_use_mark_overflow(sp_range_t *block);
 
 /* Adds a loan. NULL if host memory ran out. */
 sp_use_t *sp_use_lend(sp_range_t *block);
