@@ -47,6 +47,7 @@ libcore_la_SOURCES = \
 	src/pool/pool.h src/pool/private.h \
 	src/pool/ledger/allowance.c src/pool/ledger/allowance.h \
 	src/pool/ledger/ceiling.c src/pool/ledger/ceiling.h \
+	src/pool/ledger/patience.c src/pool/ledger/patience.h \
 	src/pool/ledger/cut.c src/pool/ledger/cut.h src/pool/ledger/pages.c src/pool/ledger/pages.h \
 	src/pool/ledger/quiet.c src/pool/ledger/quiet.h src/pool/ledger/site.c src/pool/ledger/site.h \
 	src/pool/ledger/ancestry.c src/pool/ledger/ancestry.h src/pool/ledger/announcement.c \

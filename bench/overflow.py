@@ -87,7 +87,7 @@ def compare(arguments: Namespace) -> bool:
         limit = live * 2 // 3
         sizes = {"STREAMPOOL_MAX_SIZE": str(limit), "STREAMPOOL_OVERFLOW_SIZE": str(2 * live)}
         (tight,) = measure(job, arguments.runs, {POOLED: "1", **sizes})
-        same = agree([bare, fitting, tight])
+        same = all(agree([step]) for step in zip(bare, fitting, tight, strict=True))
         all_same &= same
         print(
             f"| {job} | {live // MIB} | {limit // MIB} | {tight[-1].stats[1] // MIB} "

@@ -27,6 +27,7 @@
 #include "pool/ledger/ceiling.h"
 #include "pool/ledger/deferred.h"
 #include "pool/ledger/pages.h"
+#include "pool/ledger/patience.h"
 #include "pool/ledger/reserve.h"
 #include "pool/ledger/slab.h"
 #include "pool/ledger/totals.h"
@@ -50,6 +51,7 @@ struct sp_pool {
     sp_totals_t totals;
     sp_allowance_t allowance;
     sp_ceiling_t ceiling;
+    sp_patience_t patience;
     sp_growth_t growth;
     sp_commits_t commits;
     sp_overflow_t overflow;

@@ -328,6 +328,29 @@ TEST(order_in_a_graph_is_read_from_its_edges)
 
 /* ---- The audit ---- */
 
+/* Counts the looks up to the next that is due, at which half of the pages go. */
+static unsigned looks_until_pages_go(void)
+{
+    unsigned looks = 1;
+    while (!sp_patience_has_run_out(pool))
+        looks++;
+    pool->pages.bytes /= 2;
+    sp_patience_note_return(pool, 2 * pool->pages.bytes);
+    return looks;
+}
+
+TEST(a_pool_is_patient_from_when_its_pages_come_back_until_they_stay_away)
+{
+    pool->pages.bytes = SP_GIB;
+    assert_int_equal(looks_until_pages_go(), 1);
+    assert_int_equal(looks_until_pages_go(), 1);
+    pool->pages.bytes = SP_GIB;
+    assert_int_equal(looks_until_pages_go(), 10);
+    assert_int_equal(looks_until_pages_go(), 10);
+    assert_int_equal(looks_until_pages_go(), 1);
+    pool->pages.bytes = 0;
+}
+
 TEST(the_audit_notices_lost_bytes_and_wrong_totals)
 {
     sp_claim_t lost = claim(issue());
@@ -388,6 +411,7 @@ int main(void)
         cmocka_unit_test(order_in_a_graph_is_read_from_its_edges),
         LEDGER_TEST(a_busy_arena_is_quiet_only_after_a_longer_pause),
         LEDGER_TEST(new_pages_restart_a_budget_only_while_the_demand_rises),
+        LEDGER_TEST(a_pool_is_patient_from_when_its_pages_come_back_until_they_stay_away),
         LEDGER_TEST(the_audit_notices_lost_bytes_and_wrong_totals),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

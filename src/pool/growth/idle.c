@@ -100,13 +100,20 @@ static void look_at(sp_pool_t *pool)
     poll_fences(pool);
     sp_shrink_t plan;
     sp_pool_lock(pool);
-    bool quiet = make_plan(pool, &plan);
+    uint64_t pages_before = pool->pages.bytes;
+    bool is_due = sp_patience_has_run_out(pool);
+    bool quiet = is_due && make_plan(pool, &plan);
     sp_pool_unlock(pool);
+    if (!is_due)
+        return;
     sp_reclaim_idle(
         pool, (sp_shrink_t){.keep = plan.keep, .keep_pages = plan.keep_pages, .slabs_stay = true},
         false);
     if (SP_LOAD(sp_gate.preloaded) && !sp_gate_is_closed())
         with_the_preloads_help(pool, plan, quiet);
+    sp_pool_lock(pool);
+    sp_patience_note_return(pool, pages_before);
+    sp_pool_unlock(pool);
 }
 
 /*
