@@ -20,6 +20,7 @@ INSTALLED = [
     "include/streampool/*",
     "lib/libstreampool*.so.0",
     "lib/libstreampool-preload.so",
+    "lib/libstreampool-stacks.so",
     "lib/streampool/python/*.py",
     "lib/streampool/sim/*.so.1",
 ]
@@ -86,7 +87,7 @@ def extension(name: str, *sources: str) -> Extension:
         [f"python/native/{source}" for source in sources],
         define_macros=[STABLE_ABI],
         extra_compile_args=["-fvisibility=hidden", "-fexceptions"],
-        extra_link_args=["-s"],
+        extra_link_args=["-s", "-Wl,-rpath,$ORIGIN/lib"],
         libraries=["streampool"],
         py_limited_api=True,
     )

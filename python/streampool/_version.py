@@ -1,3 +1,3 @@
 """The same as in configure.ac: the package refuses any other version of the library."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

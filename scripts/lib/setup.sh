@@ -9,6 +9,9 @@ prefix=$root/build/prefix
 jobs=$(nproc)
 torch_allocator=python/streampool/torch/front
 
+# shellcheck source=scripts/lib/jemalloc.sh
+source "$root/scripts/lib/jemalloc.sh"
+
 # libtool is a long shell script that runs for every compile and link, and dash is quicker at it.
 [[ ! -x /bin/dash ]] || export CONFIG_SHELL=${CONFIG_SHELL:-/bin/dash}
 
@@ -57,6 +60,16 @@ side_by_side() {
     )
 }
 
+# once FOLDER COMMAND...: has the command fill the folder, unless that same command has done so.
+once() { exclusively "folder-${1##*/}" fill_folder "$@"; }
+
+fill_folder() {
+    [[ $(cat "$1/.filled" 2>/dev/null) != "${*:2}" ]] || return 0
+    rm -rf "$1"
+    "${@:2}"
+    echo "${*:2}" >"$1/.filled"
+}
+
 # need_packages PACKAGE...: installs those that are missing.
 need_packages() { exclusively apt install_packages "$@"; }
 
@@ -93,7 +106,7 @@ fetch_wheels() {
     need_pip
     say "Fetching $*"
     rm -rf "$folder"
-    quietly python3 -m pip install --no-deps --only-binary=:all: --target "$folder" "$@"
+    quietly python3 -m pip install --no-compile --no-deps --only-binary=:all: --target "$folder" "$@"
     echo "$*" >"$folder/.wheels"
 }
 
@@ -115,50 +128,9 @@ need_ucx_release() {
 
 need_ucx() { need_ucx_release "$deps/ucx" 1.22.0; }
 
-# Downloads the distribution's jemalloc source into the current folder. The system's package
-# sources stay as they are: apt reads a copy of them, turned into source entries.
-download_jemalloc() {
-    local list apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o APT::Sandbox::User="$(id -un)"
-        -o Dir::Etc::SourceParts="$PWD/sources" -o Dir::State::Lists="$PWD/lists"
-        -o Dir::Cache="$PWD")
-    mkdir -p sources lists/partial
-    for list in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
-        [[ -r $list ]] || continue
-        sed -E '/^deb-src /d; s/^deb /deb-src /; s/^Types:.*/Types: deb-src/' "$list" \
-            >"sources/${list##*/}"
-    done
-    "${apt[@]}" update >/dev/null 2>&1 || true # third-party repositories often have no sources
-    quietly "${apt[@]}" source --download-only jemalloc
-}
-
-# The distribution's binary would replace the host program's malloc and new, and cannot be loaded
-# with dlopen, so we build a static one whose names all start with spje_.
-build_jemalloc() {
-    [[ -f $deps/jemalloc/lib/libjemalloc_pic.a ]] && return
-    need_packages "${jemalloc_packages[@]}"
-    say "Building a private jemalloc"
-    local work
-    work=$(mktemp -d)
-    (
-        cd "$work" || exit
-        download_jemalloc
-        mkdir source && tar -xf jemalloc_*.orig.tar.*[2z] -C source --strip-components=1
-        cd source || exit
-        [[ -x configure ]] || quietly autoconf
-        quietly ./configure --with-jemalloc-prefix=spje_ --with-private-namespace=spje_ \
-            --disable-initial-exec-tls --disable-cxx --disable-stats --disable-fill \
-            --disable-cache-oblivious --with-lg-hugepage=21
-        quietly make -j"$jobs" lib/libjemalloc_pic.a
-        install -D -m644 -t "$deps/jemalloc/include/jemalloc" include/jemalloc/jemalloc.h
-        strip --strip-debug lib/libjemalloc_pic.a
-        install -D -m644 -t "$deps/jemalloc/lib" lib/libjemalloc_pic.a
-    )
-    rm -rf "$work"
-}
-
 need_build_tools() {
     need_packages "${build_packages[@]}"
-    exclusively jemalloc build_jemalloc
+    [[ -f $deps/jemalloc/lib/libjemalloc_pic.a ]] || need_jemalloc "$deps/jemalloc"
 }
 
 generate_configure() {
@@ -215,7 +187,7 @@ make_environment() {
     need_packages "${python_packages[@]}"
     say "Fetching the Python packages in $2"
     quietly python3 -m venv --clear "$1"
-    quietly "$1/bin/python" -m pip install --requirement "$list"
+    quietly "$1/bin/python" -m pip install --no-compile --requirement "$list"
     cp "$list" "$1/.requirements"
 }
 
@@ -235,7 +207,9 @@ build_package() {
         quietly "$python" -m build --no-isolation --outdir "$root/build/dist" "$@"
 }
 
+# Builds a wheel for this machine, unless KEEP_WHEEL asks for the one in build/dist.
 build_wheel() {
+    [[ -z ${KEEP_WHEEL-} ]] || return 0
     rm -rf "$root/build/dist"
     build_package "$root"
 }

@@ -1,6 +1,7 @@
 """The libraries export what the headers declare and nothing else, and link only what they must."""
 
 import re
+import tarfile
 
 import pytest
 
@@ -27,9 +28,10 @@ def declared(headers):
         if header.is_relative_to(ROOT / "include"):
             public.update(re.findall(r"\b(streampool_\w+)\(", code))
             public.update(re.findall(r"^#define \w+ (streampool_\w+_ptsz)$", code, re.M))
-    return {f"{name}@@STREAMPOOL_0.1" for name in public} | {
-        f"{name}@@STREAMPOOL_PRIVATE" for name in private
-    }
+    with tarfile.open(ROOT / "tests/compatibility/0.1.tar.xz") as first_release:
+        first = set(re.findall(r"(\w+)@@", first_release.extractfile("./symbols").read().decode()))
+    versions = {"0.1": public & first, "0.2": public - first, "PRIVATE": private}
+    return {f"{name}@@STREAMPOOL_{version}" for version in versions for name in versions[version]}
 
 
 def hooks():
