@@ -2,16 +2,16 @@
 # Builds the private jemalloc. The distribution's binary would replace the host program's malloc and
 # new, and cannot be loaded with dlopen, so this is a static one whose names all start with spje_.
 
-jemalloc_options=(--with-jemalloc-prefix=spje_ --with-private-namespace=spje_
-    --disable-initial-exec-tls --disable-cxx --disable-stats --disable-fill
-    --disable-cache-oblivious --with-lg-hugepage=21)
-
-# jemalloc refuses to start if the kernel's pages are larger than its own, which by default are the
-# build machine's. An AArch64 kernel has pages of 4, 16 or 64 KiB.
-[[ $(uname -m) != aarch64 ]] || jemalloc_options+=(--with-lg-page=16)
-
-# need_jemalloc FOLDER [CONFIGURE_ARGUMENT...]
-need_jemalloc() { once "$1" build_jemalloc "$1" "${jemalloc_options[@]}" "${@:2}"; }
+# need_jemalloc FOLDER [CONFIGURE_ARGUMENT...]: for $machine.
+need_jemalloc() {
+    local options=(--with-jemalloc-prefix=spje_ --with-private-namespace=spje_
+        --disable-initial-exec-tls --disable-cxx --disable-stats --disable-fill
+        --disable-cache-oblivious --with-lg-hugepage=21)
+    # jemalloc refuses to start if the kernel's pages are larger than its own, which by default are
+    # the build machine's. An AArch64 kernel has pages of 4, 16 or 64 KiB.
+    [[ $machine != aarch64 ]] || options+=(--with-lg-page=16)
+    once "$1" build_jemalloc "$1" "${options[@]}" "${@:2}"
+}
 
 # download_jemalloc FOLDER: fetches the distribution's source package. The system's package sources
 # stay as they are: apt reads a copy of them, turned into source entries.
@@ -42,9 +42,11 @@ build_jemalloc() {
     tar -xf "$source"/jemalloc_*.orig.tar.*[2z] --strip-components=1
     [[ -x configure ]] || quietly autoconf
     quietly ./configure "${@:2}"
-    # Each file is compiled twice. The first time only lists its symbols, and needs no optimising.
-    quietly make -j"$jobs" EXTRA_CFLAGS="-g0 -O0" include/jemalloc/internal/private_namespace.h
-    quietly make -j"$jobs" EXTRA_CFLAGS=-g0 lib/libjemalloc_pic.a
+    local make=(quietly make -j"$jobs" CC_MM=) # with no lists of dependencies
+    # Each file is compiled twice. The first time only lists its symbols, so nothing is inlined.
+    "${make[@]}" EXTRA_CFLAGS="-g0 -O0 -Dalways_inline=unused" \
+        include/jemalloc/internal/private_namespace.h
+    "${make[@]}" EXTRA_CFLAGS=-g0 lib/libjemalloc_pic.a
     install -D -m644 -t "$1/include/jemalloc" include/jemalloc/jemalloc.h
     install -D -m644 -t "$1/lib" lib/libjemalloc_pic.a
     rm -rf "$work"

@@ -1,7 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # it lies between setup.sh and the scripts
 # conda-forge's toolchain for glibc 2.28, which is RHEL 8's, and the libraries that go with it.
 
-machine=$(uname -m)
 conda_platform=linux-${machine/x86_64/64}
 conda_target=$machine-conda-linux-gnu
 

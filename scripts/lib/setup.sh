@@ -7,6 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 deps=$root/build/deps
 prefix=$root/build/prefix
 jobs=$(nproc)
+machine=$(uname -m)
 torch_allocator=python/streampool/torch/front
 
 # shellcheck source=scripts/lib/jemalloc.sh
@@ -19,7 +20,8 @@ source "$root/scripts/lib/jemalloc.sh"
 strict=(--enable-werror --enable-assertions)
 
 # The Debian packages, by what they are for.
-build_packages=(build-essential autoconf automake libtool pkg-config libcmocka-dev libssl-dev)
+build_packages=(build-essential autoconf automake libtool pkg-config libcmocka-dev libssl-dev
+    libunwind-dev libdw-dev)
 jemalloc_packages=(bzip2 xz-utils)
 python_packages=(python3-venv python3-dev)
 test_packages=(python3 git cmake groff-base)

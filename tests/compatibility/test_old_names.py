@@ -4,6 +4,7 @@ import ast
 import importlib
 import os
 import re
+import subprocess
 
 import pytest
 
@@ -58,15 +59,17 @@ def test_the_table_of_values_has_every_option(old):
 @pytest.mark.parametrize("option", VALUES)
 def test_an_option_takes_its_values_as_a_variable_and_as_a_flag(option, command, tmp_path):
     """The command refuses a bad value, and warns of a variable that names no option."""
-    run = [command, "run"]
+    variable, flag = f"STREAMPOOL_{option.upper()}", f"--{option.replace('_', '-')}"
+
+    def reaches_the_program(*words, **variables):
+        run = [command, "run", *words, "printenv", variable]
+        done = subprocess.run(run, capture_output=True, env=os.environ | variables, cwd=tmp_path)
+        return done.returncode == 0 and variable.encode() not in done.stderr
+
     for value in VALUES[option]:
-        variable = f"STREAMPOOL_{option.upper()}"
-        environment = os.environ | {variable: value}
-        assert output(*run, "printenv", variable, env=environment, cwd=tmp_path).strip()
+        assert reaches_the_program(**{variable: value})
         if option != "secret":
-            flag = f"--{option.replace('_', '-')}"
-            words = [flag] if option in SWITCHES else [flag, value]
-            assert output(*run, *words, "printenv", variable, cwd=tmp_path).strip()
+            assert reaches_the_program(*([flag] if option in SWITCHES else [flag, value]))
 
 
 @pytest.mark.parametrize("text", SIZES)

@@ -62,8 +62,10 @@ def built(suffix):
 
 
 def test_the_wheel_needs_no_compiler(tmp_path):
+    """It is also the test of CUDA 12's UCX, and of the oldest Dask, which RAPIDS 26.10 pins."""
     environment = Environment(tmp_path)
-    environment.install("--only-binary=:all:", f"{built('whl')}[dask-cu12]", PATH="/nonexistent")
+    wanted = f"{built('whl')}[dask-cu12]", "distributed==2026.7.*"
+    environment.install("--only-binary=:all:", *wanted, PATH="/nonexistent")
     environment.check_the_command()
     environment.check_a_cluster()
 

@@ -36,6 +36,6 @@ if __name__ == "__main__":
         first, second = client.nthreads()
         assert first.startswith("streampool://")
         buffer = client.submit(make, workers=[first])
-        assert client.submit(check, buffer, workers=[second]).result()
+        assert client.submit(check, buffer, workers=[second]).result(timeout=120)
         mebibytes = client.run(received)[second] >> 20
         print(f"every byte arrived, and {mebibytes} MiB came through CUDA IPC")
