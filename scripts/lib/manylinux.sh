@@ -29,7 +29,7 @@ install_toolchain() {
 # Sets $toolchain. Its Python is the oldest that the wheel serves, and is there for the headers.
 need_toolchain() {
     once "$deps/manylinux" install_toolchain "$deps/manylinux" {gcc,gxx}_impl_"$conda_platform"=12 \
-        "sysroot_$conda_platform=2.28" python=3.11 openssl=3.5 "${bundled_packages[@]}"
+        "sysroot_$conda_platform=2.28" python=3.11 openssl=3.5 "${bundled_packages[@]}" zlib liblzma-devel
     toolchain=$deps/manylinux$conda_prefix
 }
 

@@ -97,19 +97,14 @@ install_packages() {
 }
 
 # need_wheels FOLDER REQUIREMENT...: unpacks the wheels, without their dependencies, in FOLDER.
-need_wheels() { exclusively "wheels-${1##*/}" fetch_wheels "$@"; }
+need_wheels() { once "$1" fetch_wheels "$@"; }
 
 need_pip() { python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip ca-certificates; }
 
 fetch_wheels() {
-    local folder=$1
-    shift
-    [[ $(cat "$folder/.wheels" 2>/dev/null) == "$*" ]] && return
     need_pip
-    say "Fetching $*"
-    rm -rf "$folder"
-    quietly python3 -m pip install --no-compile --no-deps --only-binary=:all: --target "$folder" "$@"
-    echo "$*" >"$folder/.wheels"
+    say "Fetching ${*:2}"
+    quietly python3 -m pip install --no-compile --no-deps --only-binary=:all: --target "$@"
 }
 
 # Sets $cuda to a toolkit if there is one, else to the headers in NVIDIA's wheel.

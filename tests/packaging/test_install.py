@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -80,6 +81,6 @@ def test_a_git_url(tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")
     environment = Environment(tmp_path)
-    environment.install(f"streampool[dask] @ git+{ROOT.as_uri()}")
+    environment.install(f"streampool[dask] @ git+file://localhost{quote(str(ROOT))}")
     environment.check_the_command()
     environment.check_a_cluster()
