@@ -16,6 +16,10 @@ source "$root/scripts/lib/jemalloc.sh"
 # libtool is a long shell script that runs for every compile and link, and dash is quicker at it.
 [[ ! -x /bin/dash ]] || export CONFIG_SHELL=${CONFIG_SHELL:-/bin/dash}
 
+# pip is told not to compile the packages that it fetches, since few of their modules are ever
+# imported. Python must then keep what it compiles, or each process would compile those anew.
+unset PYTHONDONTWRITEBYTECODE
+
 # How build/check is configured.
 strict=(--enable-werror --enable-assertions)
 

@@ -32,7 +32,7 @@ class Environment:
         self.run(sys.executable, "-m", "venv", "--without-pip", "env")
 
     def run(self, *command, **variables):
-        ours = ("LD_LIBRARY_PATH", "PYTHONPATH")
+        ours = ("LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
         bare = {key: value for key, value in os.environ.items() if key not in ours} | variables
         done = subprocess.run(command, cwd=self.folder, env=bare, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
