@@ -8,7 +8,11 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -fno-plt -Wall -Wextra -Wshado
 # Our libraries have thread-exit hooks, so they are never unloaded. Calls within one stay within it.
 library_flags = -Wl,-z,nodelete -Wl,-Bsymbolic-functions
 
-EXTRA_DIST = src/libstreampool.map
+# libtool's CURRENT:REVISION:AGE. A release that only adds functions raises the first and the last,
+# which keeps the libraries' names at .so.0.
+version_info = 1:0:1
+
+EXTRA_DIST = src/libstreampool.map src/libstreampool-peer.map
 CLEANFILES =
 noinst_PROGRAMS =
 
@@ -97,7 +101,7 @@ libfast_la_CFLAGS = $(AM_CFLAGS) $(FAST_TLS_CFLAGS)
 lib_LTLIBRARIES = libstreampool.la
 libstreampool_la_SOURCES =
 libstreampool_la_LIBADD = libcore.la
-libstreampool_la_LDFLAGS = $(library_flags) -version-info 0:0:0 \
+libstreampool_la_LDFLAGS = $(library_flags) -version-info $(version_info) \
 	-Wl,--version-script=$(srcdir)/src/libstreampool.map
 EXTRA_libstreampool_la_DEPENDENCIES = src/libstreampool.map
 
@@ -146,7 +150,9 @@ libpeer_la_LIBADD = $(CRYPTO_LIBS)
 lib_LTLIBRARIES += libstreampool-peer.la
 libstreampool_peer_la_SOURCES =
 libstreampool_peer_la_LIBADD = libpeer.la libstreampool.la
-libstreampool_peer_la_LDFLAGS = $(libstreampool_la_LDFLAGS) -Wl,-rpath,'$$ORIGIN'
+libstreampool_peer_la_LDFLAGS = $(library_flags) -version-info $(version_info) \
+	-Wl,--version-script=$(srcdir)/src/libstreampool-peer.map -Wl,-rpath,'$$ORIGIN'
+EXTRA_libstreampool_peer_la_DEPENDENCIES = src/libstreampool-peer.map
 endif
 
 # ---- The simulated driver, in a folder of its own so that nothing finds it by accident ----

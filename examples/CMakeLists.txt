@@ -4,7 +4,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(streampool_examples C)
 
-find_package(streampool 0.1 REQUIRED OPTIONAL_COMPONENTS peer)
+find_package(streampool 0.2 REQUIRED OPTIONAL_COMPONENTS peer)
 
 # The C examples call CUDA's driver API themselves. Linking it by name keeps a stub's folder out of
 # their run-time path.

@@ -59,7 +59,7 @@ struct CUstream_st;
 #define streampool_bind streampool_bind_ptsz
 #endif
 
-/* The library's version, such as "0.1.0". */
+/* The library's version, such as "0.2.0". */
 STREAMPOOL_API const char *streampool_version(void);
 
 /* ---- Allocating. A size of 0 succeeds and gives NULL. ---- */

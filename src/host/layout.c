@@ -64,12 +64,14 @@ static void *extent_alloc(extent_hooks_t *hooks, void *wanted, size_t size, size
     (void)hooks, (void)index;
     if (wanted || newest.size || alignment >= REGION_STEP) /* the last is jemalloc's own metadata */
         return NULL;
-    void *start = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (start == MAP_FAILED)
+    /* mmap aligns only to the kernel's pages, and on AArch64 jemalloc's may be larger. */
+    void *room =
+        mmap(NULL, size + alignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
         return NULL;
-    newest = (sp_span_t){(uintptr_t)start, size};
+    newest = (sp_span_t){sp_align_up((uintptr_t)room, alignment), size};
     *zero = *commit = true;
-    return start;
+    return sp_as_pointer(newest.start);
 }
 
 /* Hooks return true to refuse. */

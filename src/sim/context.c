@@ -146,6 +146,12 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
     return check_device(device);
 }
 
+/* UCX's build for CUDA 12 calls this one. */
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+{
+    return cuDeviceGetUuid_v2(uuid, device);
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     SIM_ENTER();

@@ -9,6 +9,7 @@
 #undef cuMemAlloc
 #undef cuGetProcAddress
 #undef cuCtxDestroy
+#undef cuDeviceGetUuid
 CUresult cuCtxDestroy(CUcontext context);
 CUresult cuMemAlloc(unsigned *address, unsigned size);
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags);
@@ -16,6 +17,7 @@ CUresult cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t size, CUstream stream
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream);
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 CUresult cuCtxSetFlags(unsigned flags);
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device);
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device);
 #pragma GCC visibility pop
 
