@@ -7,16 +7,25 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 deps=$root/build/deps
 prefix=$root/build/prefix
 jobs=$(nproc)
+machine=$(uname -m)
 torch_allocator=python/streampool/torch/front
+
+# shellcheck source=scripts/lib/jemalloc.sh
+source "$root/scripts/lib/jemalloc.sh"
 
 # libtool is a long shell script that runs for every compile and link, and dash is quicker at it.
 [[ ! -x /bin/dash ]] || export CONFIG_SHELL=${CONFIG_SHELL:-/bin/dash}
+
+# pip is told not to compile the packages that it fetches, since few of their modules are ever
+# imported. Python must then keep what it compiles, or each process would compile those anew.
+unset PYTHONDONTWRITEBYTECODE
 
 # How build/check is configured.
 strict=(--enable-werror --enable-assertions)
 
 # The Debian packages, by what they are for.
-build_packages=(build-essential autoconf automake libtool pkg-config libcmocka-dev libssl-dev)
+build_packages=(build-essential autoconf automake libtool pkg-config libcmocka-dev libssl-dev
+    libunwind-dev libdw-dev)
 jemalloc_packages=(bzip2 xz-utils)
 python_packages=(python3-venv python3-dev)
 test_packages=(python3 git cmake groff-base)
@@ -57,6 +66,16 @@ side_by_side() {
     )
 }
 
+# once FOLDER COMMAND...: has the command fill the folder, unless that same command has done so.
+once() { exclusively "folder-${1##*/}" fill_folder "$@"; }
+
+fill_folder() {
+    [[ $(cat "$1/.filled" 2>/dev/null) != "${*:2}" ]] || return 0
+    rm -rf "$1"
+    "${@:2}"
+    echo "${*:2}" >"$1/.filled"
+}
+
 # need_packages PACKAGE...: installs those that are missing.
 need_packages() { exclusively apt install_packages "$@"; }
 
@@ -82,19 +101,14 @@ install_packages() {
 }
 
 # need_wheels FOLDER REQUIREMENT...: unpacks the wheels, without their dependencies, in FOLDER.
-need_wheels() { exclusively "wheels-${1##*/}" fetch_wheels "$@"; }
+need_wheels() { once "$1" fetch_wheels "$@"; }
 
 need_pip() { python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip ca-certificates; }
 
 fetch_wheels() {
-    local folder=$1
-    shift
-    [[ $(cat "$folder/.wheels" 2>/dev/null) == "$*" ]] && return
     need_pip
-    say "Fetching $*"
-    rm -rf "$folder"
-    quietly python3 -m pip install --no-deps --only-binary=:all: --target "$folder" "$@"
-    echo "$*" >"$folder/.wheels"
+    say "Fetching ${*:2}"
+    quietly python3 -m pip install --no-compile --no-deps --only-binary=:all: --target "$@"
 }
 
 # Sets $cuda to a toolkit if there is one, else to the headers in NVIDIA's wheel.
@@ -115,50 +129,9 @@ need_ucx_release() {
 
 need_ucx() { need_ucx_release "$deps/ucx" 1.22.0; }
 
-# Downloads the distribution's jemalloc source into the current folder. The system's package
-# sources stay as they are: apt reads a copy of them, turned into source entries.
-download_jemalloc() {
-    local list apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o APT::Sandbox::User="$(id -un)"
-        -o Dir::Etc::SourceParts="$PWD/sources" -o Dir::State::Lists="$PWD/lists"
-        -o Dir::Cache="$PWD")
-    mkdir -p sources lists/partial
-    for list in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
-        [[ -r $list ]] || continue
-        sed -E '/^deb-src /d; s/^deb /deb-src /; s/^Types:.*/Types: deb-src/' "$list" \
-            >"sources/${list##*/}"
-    done
-    "${apt[@]}" update >/dev/null 2>&1 || true # third-party repositories often have no sources
-    quietly "${apt[@]}" source --download-only jemalloc
-}
-
-# The distribution's binary would replace the host program's malloc and new, and cannot be loaded
-# with dlopen, so we build a static one whose names all start with spje_.
-build_jemalloc() {
-    [[ -f $deps/jemalloc/lib/libjemalloc_pic.a ]] && return
-    need_packages "${jemalloc_packages[@]}"
-    say "Building a private jemalloc"
-    local work
-    work=$(mktemp -d)
-    (
-        cd "$work" || exit
-        download_jemalloc
-        mkdir source && tar -xf jemalloc_*.orig.tar.*[2z] -C source --strip-components=1
-        cd source || exit
-        [[ -x configure ]] || quietly autoconf
-        quietly ./configure --with-jemalloc-prefix=spje_ --with-private-namespace=spje_ \
-            --disable-initial-exec-tls --disable-cxx --disable-stats --disable-fill \
-            --disable-cache-oblivious --with-lg-hugepage=21
-        quietly make -j"$jobs" lib/libjemalloc_pic.a
-        install -D -m644 -t "$deps/jemalloc/include/jemalloc" include/jemalloc/jemalloc.h
-        strip --strip-debug lib/libjemalloc_pic.a
-        install -D -m644 -t "$deps/jemalloc/lib" lib/libjemalloc_pic.a
-    )
-    rm -rf "$work"
-}
-
 need_build_tools() {
     need_packages "${build_packages[@]}"
-    exclusively jemalloc build_jemalloc
+    [[ -f $deps/jemalloc/lib/libjemalloc_pic.a ]] || need_jemalloc "$deps/jemalloc"
 }
 
 generate_configure() {
@@ -215,7 +188,7 @@ make_environment() {
     need_packages "${python_packages[@]}"
     say "Fetching the Python packages in $2"
     quietly python3 -m venv --clear "$1"
-    quietly "$1/bin/python" -m pip install --requirement "$list"
+    quietly "$1/bin/python" -m pip install --no-compile --requirement "$list"
     cp "$list" "$1/.requirements"
 }
 
@@ -235,7 +208,9 @@ build_package() {
         quietly "$python" -m build --no-isolation --outdir "$root/build/dist" "$@"
 }
 
+# Builds a wheel for this machine, unless KEEP_WHEEL asks for the one in build/dist.
 build_wheel() {
+    [[ -z ${KEEP_WHEEL-} ]] || return 0
     rm -rf "$root/build/dist"
     build_package "$root"
 }
