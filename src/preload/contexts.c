@@ -82,6 +82,7 @@ static void after_ending(sp_pool_t *pool, unsigned long long id, bool destroyed)
 static CUresult end_context(CUresult (*real)(CUcontext), CUcontext context, bool counts_users)
 {
     unsigned long long id = id_of(context);
+    sp_pool_wind_up(id, !counts_users);
     sp_pool_t *pool = sp_pool_begin_destroy(id);
     CUresult result = real(context);
     unsigned long long current = 0;
@@ -103,24 +104,25 @@ ENDS_CONTEXT(HOOK(cuCtxDestroy_v2), REAL(cuCtxDestroy_v2), false)
 ENDS_CONTEXT(HOOK(cuCtxDetach), REAL(cuCtxDetach), true)
 
 /* Only the last release stops the context. Its handle stays safe to ask about. */
-static CUresult stop_primary(CUresult (*real)(CUdevice), CUdevice device)
+static CUresult stop_primary(CUresult (*real)(CUdevice), CUdevice device, bool counts_users)
 {
     CUcontext context = sp_context_running_primary(device);
     unsigned long long id = id_of(context);
+    sp_pool_wind_up(id, !counts_users);
     sp_pool_t *pool = sp_pool_begin_destroy(id);
     CUresult result = real(device);
     after_ending(pool, id, !result && id_of(context) != id);
     return result;
 }
 
-#define STOPS_PRIMARY(hook, real)                                                                  \
+#define STOPS_PRIMARY(hook, real, counts_users)                                                    \
     hook(CUdevice device)                                                                          \
     {                                                                                              \
         SP_HOOK_BEGIN(real, device);                                                               \
-        return stop_primary(real, device);                                                         \
+        return stop_primary(real, device, counts_users);                                           \
     }
 
-STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxReset), REAL(cuDevicePrimaryCtxReset))
-STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxReset_v2), REAL(cuDevicePrimaryCtxReset_v2))
-STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxRelease), REAL(cuDevicePrimaryCtxRelease))
-STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxRelease_v2), REAL(cuDevicePrimaryCtxRelease_v2))
+STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxReset), REAL(cuDevicePrimaryCtxReset), false)
+STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxReset_v2), REAL(cuDevicePrimaryCtxReset_v2), false)
+STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxRelease), REAL(cuDevicePrimaryCtxRelease), true)
+STOPS_PRIMARY(HOOK(cuDevicePrimaryCtxRelease_v2), REAL(cuDevicePrimaryCtxRelease_v2), true)

@@ -4,10 +4,13 @@
 #include "preload/memops.h"
 #include "preload/memory.h"
 #include "preload/ucx.h"
+#include "store/scrutiny.h"
 
+/* compute-sanitizer can be told of no block in pinned memory, but knows the driver's own. */
 static bool from_pool(void **ptr, size_t size, unsigned flags)
 {
-    return sp_memory_may_pool(ptr, size) && !streampool_host_malloc(ptr, size, flags);
+    return sp_memory_may_pool(ptr, size) && !sp_scrutiny_choose() &&
+           !streampool_host_malloc(ptr, size, flags);
 }
 
 /* Mapping host memory takes some device memory too. */

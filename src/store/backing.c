@@ -1,6 +1,8 @@
 #include "store/backing.h"
 
 #include "base/option.h"
+#include "driver/sanitizer.h"
+#include "store/scrutiny.h"
 
 #include <link.h>
 #include <stdlib.h>
@@ -17,7 +19,7 @@ void sp_backing_claim_ucx(void)
 
 /*
  * MPICH insists on a legacy IPC handle. Open MPI, libfabric and UCX copy pages through the host, or
- * register only a block's first chunk. compute-sanitizer knows no block that crosses chunks.
+ * register only a block's first chunk.
  */
 static const struct library {
     const char *prefix; /* of its file's name */
@@ -28,7 +30,6 @@ static const struct library {
     {"libfabric", "the process has loaded libfabric", false},
     {"libucp", "the process has loaded a UCX of its own", true},
     {"libucxx", "the process has loaded a UCX of its own", false},
-    {"libsanitizer-collection", "compute-sanitizer is attached", false},
 };
 
 static int find_reason(struct dl_phdr_info *object, size_t size, void *reason)
@@ -61,6 +62,10 @@ static bool was_started_by_mpi(void)
 
 const char *sp_backing_why_plain(const sp_paging_t *paging)
 {
+    /* compute-sanitizer knows no block that crosses chunks. */
+    if (sp_scrutiny_choose())
+        return sp_sanitizer_is_attached() ? "compute-sanitizer is attached"
+                                          : "the passthrough option is on";
     sp_backing_mode_t mode = (sp_backing_mode_t)sp_option_number(SP_OPTION_BACKING);
     if (mode == SP_BACKING_PLAIN)
         return "the backing option says so";

@@ -3,6 +3,8 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "store/regions.h"
+#include "store/scrutiny.h"
 #include "trace/step.h"
 
 static streampool_status_t allocate(uint64_t size, sp_plain_t *plain)
@@ -38,6 +40,8 @@ streampool_status_t sp_plain_return(const sp_plain_t *plain)
     sp_step_t step = sp_step_begin(SP_OP_RETURN_SLAB);
     CUresult result = sp_cuda.free(plain->start);
     sp_step_end(step, result ? 0 : plain->size);
+    if (!result && sp_scrutiny() == SP_SCRUTINY_REGIONS)
+        sp_regions_forget_slab(plain);
     if (!result)
         sp_log(SP_LOG_DEBUG, "returned a slab of %s", SP_SIZE(plain->size));
     return sp_driver_status(result, "cuMemFree");

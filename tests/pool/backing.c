@@ -60,8 +60,7 @@ TEST(a_library_that_cannot_use_pages_turns_them_off_even_if_it_comes_late)
     static const char *const cases[][2] = {{"libmpi.so.40", "loaded MPI"},
                                            {"libmpich-1a2b.so.12", "loaded MPI"},
                                            {"libfabric.so.1", "libfabric"},
-                                           {"libucp.so.0", "a UCX of its own"},
-                                           {"libsanitizer-collection.so", "compute-sanitizer"}};
+                                           {"libucp.so.0", "a UCX of its own"}};
     assert_ok(scratch_setup(NULL));
     for (size_t i = 0; i < SP_COUNT(cases); i++) {
         expect_backing(NULL);

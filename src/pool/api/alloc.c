@@ -1,10 +1,10 @@
 /* The allocation calls. */
 #include "base/error.h"
 #include "pool/api/bind.h"
+#include "pool/api/expose.h"
 #include "pool/api/graph.h"
 #include "pool/api/ptsz.h"
 #include "pool/context/gate.h"
-#include "pool/growth/refill.h"
 #include "pool/order/thread.h"
 #include "pool/pool.h"
 #include "trace/trace.h"
@@ -28,7 +28,8 @@ SP_INLINE streampool_status_t from_origin(void **ptr, sp_shape_t shape, sp_origi
         address = sp_arena_take(origin->arena, shape);
         sp_arena_unlock(origin->arena);
     }
-    streampool_status_t status = address ? STREAMPOOL_SUCCESS : sp_refill(origin, shape, &address);
+    streampool_status_t status =
+        address ? STREAMPOOL_SUCCESS : sp_refill_or_expose(origin, shape, &address);
     if (!status)
         *ptr = sp_as_pointer(address);
     return status;

@@ -4,6 +4,7 @@
  */
 #include "base/error.h"
 #include "pool/api/bind.h"
+#include "pool/api/expose.h"
 #include "pool/api/graph.h"
 #include "pool/api/ptsz.h"
 #include "pool/context/block.h"
@@ -292,6 +293,8 @@ SP_INLINE streampool_status_t claim_and_release(void *ptr, sp_after_t after)
     streampool_status_t status = ptr ? sp_block_claim(ptr, &claim) : STREAMPOOL_SUCCESS;
     if (!ptr || status)
         return status;
+    if (SP_UNLIKELY(sp_scrutiny()))
+        return sp_thread_end_call(sp_expose_free(claim, after, release_traced));
     return sp_thread_end_call(sp_trace_may_be_on() ? release_traced(claim, after)
                                                    : release_or_recover(claim, after));
 }

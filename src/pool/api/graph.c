@@ -1,7 +1,7 @@
 #include "pool/api/graph.h"
 
 #include "base/error.h"
-#include "pool/growth/refill.h"
+#include "pool/api/expose.h"
 #include "pool/ledger/keeper.h"
 #include "pool/ledger/place.h"
 #include "pool/order/defer.h"
@@ -117,9 +117,12 @@ static streampool_status_t give_to_graph(const call_t *call, uint64_t address)
 /* The graph may be launched on any stream, so new memory for the graph must be safe for all. */
 static streampool_status_t allocate(const call_t *call, sp_shape_t shape, void **ptr)
 {
-    uint64_t address = call->capture ? from_graph(call, shape) : 0;
+    uint64_t address = call->capture ? from_graph(call, sp_expose_widen(call->pool, shape)) : 0;
+    if (address && sp_scrutiny())
+        sp_expose_reused(address, shape.size);
     streampool_status_t status =
-        address ? STREAMPOOL_SUCCESS : sp_refill(&call->pool->any_stream, shape, &address);
+        address ? STREAMPOOL_SUCCESS
+                : sp_refill_or_expose(&call->pool->any_stream, shape, &address);
     if (!status && call->capture)
         status = give_to_graph(call, address);
     if (!status)

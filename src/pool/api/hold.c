@@ -3,6 +3,7 @@
 #include "pool/growth/surplus.h"
 #include "pool/order/thread.h"
 #include "pool/pool.h"
+#include "store/scrutiny.h"
 
 static bool is_over_budget(sp_arena_t *arena)
 {
@@ -20,6 +21,12 @@ void sp_hold_until_next_allocation(const void *ptr)
     sp_arena_t *arena = origin ? origin->arena : NULL;
     if (!arena || !SP_LOAD(arena->pool->arenas.any_explicit))
         return;
+    if (SP_UNLIKELY(sp_scrutiny())) { /* the block goes to the quarantine, and not to the arena */
+        sp_pool_lock(arena->pool);
+        sp_use_add(block, NULL);
+        sp_pool_unlock(arena->pool);
+        return;
+    }
     bool can_name = arena == arena->pool->arenas.legacy || arena == sp_this_thread.home;
     if (can_name && is_over_budget(arena) && !sp_in_host_callback())
         sp_surplus_hand_back(arena);

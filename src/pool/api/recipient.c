@@ -1,6 +1,6 @@
 /* New blocks for transfers to arrive in. A recipient is a stream's origin, held by a reference. */
 #include "base/error.h"
-#include "pool/growth/refill.h"
+#include "pool/api/expose.h"
 #include "pool/order/thread.h"
 #include "pool/pool.h"
 #include "range/map.h"
@@ -27,16 +27,6 @@ static streampool_status_t from_reserve(sp_pool_t *pool, sp_shape_t shape, uint6
     return status;
 }
 
-/* Makes a new block for any stream count as the arena's. */
-static void pass_to_arena(sp_range_t *block, sp_arena_t *arena)
-{
-    SP_ADD(arena->pool->any_stream.freed_elsewhere, sp_range_size(block));
-    sp_arena_lock(arena);
-    arena->origin.live += sp_range_size(block);
-    SP_RELEASE(block->origin, &arena->origin);
-    sp_arena_unlock(arena);
-}
-
 streampool_status_t sp_recipient_allocate(sp_origin_t *recipient, size_t size, bool may_wait,
                                           void **ptr)
 {
@@ -47,8 +37,11 @@ streampool_status_t sp_recipient_allocate(sp_origin_t *recipient, size_t size, b
     sp_shape_t shape = {size, SP_GRAIN, .plain = false};
     uint64_t address = 0;
     int64_t start = sp_trace_start();
-    streampool_status_t status = may_wait ? sp_refill(&pool->any_stream, shape, &address)
-                                          : from_reserve(pool, shape, &address);
+    streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
+    if (may_wait)
+        status = sp_refill_or_expose(&pool->any_stream, shape, &address);
+    else if (!sp_scrutiny())
+        status = from_reserve(pool, shape, &address);
     if (status)
         return status;
     sp_range_t *block = sp_map_find(address);
@@ -58,6 +51,6 @@ streampool_status_t sp_recipient_allocate(sp_origin_t *recipient, size_t size, b
     if (start)
         sp_trace_allocation(start, *ptr, size, arena ? arena->stream.handle : NULL);
     if (arena)
-        pass_to_arena(block, arena);
+        sp_arena_adopt(arena, block);
     return STREAMPOOL_SUCCESS;
 }

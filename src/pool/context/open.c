@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "pool/ledger/registry.h"
 #include "pool/pool.h"
+#include "store/scrutiny.h"
 
 static streampool_status_t create(const sp_context_t *context, sp_pool_t **pool)
 {
@@ -26,6 +27,7 @@ static streampool_status_t create(const sp_context_t *context, sp_pool_t **pool)
 
 static streampool_status_t add(const sp_context_t *context, sp_pool_t **out)
 {
+    sp_scrutiny_choose();
     sp_pool_t *pool = NULL;
     streampool_status_t status = create(context, &pool);
     if (status)

@@ -7,6 +7,8 @@
 #include "pool/ledger/registry.h"
 #include "pool/pool.h"
 #include "range/map.h"
+#include "store/regions.h"
+#include "store/scrutiny.h"
 #include "trace/trace.h"
 
 enum {
@@ -52,13 +54,15 @@ static streampool_status_t take_memory(const sp_pool_t *pool, uint64_t size, sp_
     streampool_status_t status = sp_plain_take(size, memory);
     if (status)
         return status;
-    if (memory->start % SP_GRAIN || !sp_map_cover(memory->start, memory->start + size)) {
+    memory->size = sp_align_up(size, SP_GRAIN); /* the driver's next allocation lies no closer */
+    if (memory->start % SP_GRAIN || !sp_map_cover(memory->start, memory->start + memory->size) ||
+        (sp_scrutiny() == SP_SCRUTINY_REGIONS && !sp_regions_add_slab(memory, pool->context.id))) {
         sp_plain_return(memory);
         return SP_FAIL(STREAMPOOL_ERROR_HOST_MEMORY, "cannot index a slab at %p",
                        sp_as_pointer(memory->start));
     }
     retire_previous_owners(pool, memory);
-    sp_trace_row(SP_ACTION_TAKE_SLAB, memory->start, size, NULL);
+    sp_trace_row(SP_ACTION_TAKE_SLAB, memory->start, memory->size, NULL);
     return STREAMPOOL_SUCCESS;
 }
 
@@ -76,7 +80,7 @@ static streampool_status_t add_unlocking(sp_pool_t *pool, uint64_t size, bool in
         return STREAMPOOL_SUCCESS;
     }
     sp_pool_unlock(pool);
-    sp_trace_row(SP_ACTION_RETURN_SLAB, memory.start, size, NULL);
+    sp_trace_row(SP_ACTION_RETURN_SLAB, memory.start, memory.size, NULL);
     sp_plain_return(&memory);
     sp_pool_lock(pool);
     return SP_FAIL_HOST_MEMORY();
@@ -100,7 +104,8 @@ streampool_status_t sp_grow_initially_unlocking(sp_pool_t *pool, sp_shape_t shap
     SP_ASSERT_HELD(&pool->turns.grow, SP_RANK_GROW_TURN);
     uint64_t needed = sp_shape_slab_size(shape);
     uint64_t room = room_within_limit(pool);
-    if (pool->growth.tried_initial_size || needed > room)
+    if (pool->growth.tried_initial_size || needed > room ||
+        sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH)
         return STREAMPOOL_ERROR_OUT_OF_MEMORY;
     uint64_t wanted = sp_option_bytes(SP_OPTION_INITIAL_SIZE, pool->device_bytes);
     streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
@@ -144,9 +149,20 @@ static uint64_t step_size(const sp_pool_t *pool, sp_shape_t shape)
     return sp_max(step / needed, 1) * needed;
 }
 
+/* The driver is asked for the block's own size, to the byte, so that a tool knows where it ends. */
+static streampool_status_t pass_through_unlocking(sp_pool_t *pool, sp_shape_t shape,
+                                                  sp_slab_t **slab)
+{
+    uint64_t size = shape.size + (shape.plain ? 0 : shape.alignment - SP_GRAIN);
+    return size <= room_within_limit(pool) ? add_unlocking(pool, size, false, slab)
+                                           : STREAMPOOL_ERROR_OUT_OF_MEMORY;
+}
+
 streampool_status_t sp_grow_unlocking(sp_pool_t *pool, sp_shape_t shape, sp_slab_t **slab)
 {
     SP_ASSERT_HELD(&pool->turns.grow, SP_RANK_GROW_TURN);
+    if (sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH)
+        return pass_through_unlocking(pool, shape, slab);
     uint64_t needed = sp_shape_slab_size(shape);
     uint64_t lacking = sp_less(sp_plain_pages(needed), sp_allowance_room(pool));
     streampool_status_t status = lacking <= sp_pages_free_bytes(&pool->pages)

@@ -25,6 +25,15 @@ uint64_t sp_arena_carve(sp_arena_t *arena, uint64_t requested, uint64_t alignmen
     return range ? sp_arena_cut(arena, range, shape) : 0;
 }
 
+void sp_arena_adopt(sp_arena_t *arena, sp_range_t *block)
+{
+    SP_ADD(arena->pool->any_stream.freed_elsewhere, sp_range_size(block));
+    sp_arena_lock(arena);
+    arena->origin.live += sp_range_size(block);
+    SP_RELEASE(block->origin, &arena->origin);
+    sp_arena_unlock(arena);
+}
+
 /* ---- Accounting ---- */
 
 void sp_arena_note_activity(sp_arena_t *arena)

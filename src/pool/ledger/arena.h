@@ -199,6 +199,9 @@ bool sp_arena_unbind(sp_arena_t *arena);
 
 /* ---- With no lock held. ---- */
 
+/* Makes a new block for any stream count as the arena's. */
+void sp_arena_adopt(sp_arena_t *arena, sp_range_t *block);
+
 /* Take and drop a reference. An arena of NULL is ignored. */
 void sp_arena_retain(sp_arena_t *arena);
 void sp_arena_release(sp_arena_t *arena);

@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "pool/pool.h"
+#include "range/map.h"
 #include "range/row.h"
+#include "store/scrutiny.h"
 
 void sp_cut_begin(const sp_refill_t *refill)
 {
@@ -68,6 +70,8 @@ static streampool_status_t cut_for_arena(sp_refill_t *refill, uint64_t smallest)
 /* An arena splits whatever it is given, so past the allowance a plain block is for any stream. */
 streampool_status_t sp_cut_best_fit(sp_refill_t *refill, uint64_t smallest)
 {
+    if (sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH)
+        return SP_NO_ROOM;
     bool plain = refill->shape.plain;
     streampool_status_t status = SP_NO_ROOM;
     if (refill->arena && (!plain || sp_allowance_covers(refill->pool, 0)))
@@ -83,10 +87,31 @@ streampool_status_t sp_cut(sp_refill_t *refill)
     return sp_cut_best_fit(refill, SP_CACHE_SMALL);
 }
 
+/* For a slab that was made for this block, and so has no room for a size class. It serves no other.
+ */
+static streampool_status_t cut_once(sp_refill_t *refill, sp_slab_t *slab)
+{
+    sp_pool_t *pool = refill->pool;
+    sp_shape_t shape = refill->shape;
+    slab->spent = true;
+    sp_range_t *block =
+        sp_heap_carve_aligned(&pool->reserve.heap, slab->first, sp_align_up(shape.size, SP_GRAIN),
+                              shape.plain ? SP_GRAIN : shape.alignment);
+    if (!block || !sp_map_insert(block)) {
+        if (block)
+            sp_heap_insert(&pool->reserve.heap, block);
+        return SP_FAIL_HOST_MEMORY();
+    }
+    refill->address = sp_origin_issue(&pool->any_stream, block, shape.size);
+    sp_totals_note_peak(pool, 0);
+    return STREAMPOOL_SUCCESS;
+}
+
 streampool_status_t sp_cut_from_idle(sp_refill_t *refill, sp_slab_t *slab)
 {
     sp_slab_split(refill->pool, slab);
-    streampool_status_t status = sp_cut(refill);
+    streampool_status_t status =
+        sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH ? cut_once(refill, slab) : sp_cut(refill);
     if (sp_slab_is_idle(refill->pool, slab))
         sp_slab_regain_first(refill->pool, slab->first);
     return status;

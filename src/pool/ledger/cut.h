@@ -1,6 +1,7 @@
 /*
  * Cutting a refill's block from the memory that is safe for the refill's stream: the stream's own
- * arena, and the reserve. If nothing fits, the status is SP_NO_ROOM.
+ * arena, and the reserve. If nothing fits, the status is SP_NO_ROOM. With the passthrough option,
+ * nothing fits but the new slab that is given to sp_cut_from_idle().
  *
  * Everything here needs the pool's lock.
  */

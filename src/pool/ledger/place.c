@@ -50,6 +50,9 @@ static void send_uses(sp_pool_t *pool, sp_range_t *block)
             SP_ASSERT(use->loans > 0);
             pool->loans.bytes += sp_range_size(block);
             break;
+        case SP_USE_QUARANTINE:
+            sp_quarantine_add(pool, use);
+            break;
         }
     }
 }

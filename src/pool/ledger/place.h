@@ -3,7 +3,7 @@
  *
  * A block with no use goes straight to the named place. A block with uses becomes pending instead,
  * and that place counts as one more use. Each use then goes to whatever will end it: an arena's
- * next fence, the deferred frees, a capture, or the block's loans.
+ * next fence, the deferred frees, a capture, the block's loans, or the quarantine.
  *
  * Everything here needs the pool's lock. After a failure the block is still claimed.
  */

@@ -7,6 +7,7 @@
 #include "pool/context/open.h"
 #include "pool/order/fence.h"
 #include "pool/pool.h"
+#include "store/scrutiny.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -158,7 +159,8 @@ static streampool_status_t open_default_arena(sp_thread_t *self, sp_pool_t *pool
     if (!arena)
         return SP_FAIL_HOST_MEMORY();
 
-    sp_biased_lock_own(&arena->lock);
+    if (!sp_scrutiny()) /* an arena with no owner keeps its thread off the fast path */
+        sp_biased_lock_own(&arena->lock);
     listen_for_exit(self);
     arena->next_of_thread = self->arenas;
     *out = self->arenas = arena;

@@ -1,0 +1,209 @@
+#include "pool/api/expose.h"
+
+#include "driver/sanitizer.h"
+#include "pool/context/block.h"
+#include "pool/context/gate.h"
+#include "pool/growth/reclaim.h"
+#include "pool/ledger/registry.h"
+#include "pool/order/fence.h"
+#include "pool/pool.h"
+#include "store/regions.h"
+
+#include <stdlib.h>
+
+/* ---- The end of a context, where the tool reports all its memory as leaks ---- */
+
+static atomic_bool exit_has_begun;
+static streampool_status_t (*_Atomic trim_at_exit)(void);
+
+/* A failure leaves the memory to the next free, or to the end of the context. */
+static void give_back(sp_pool_t *pool)
+{
+    sp_reclaim_trim(pool, (sp_shrink_t){.last_resort = true}, true);
+}
+
+static void wind_up(sp_pool_t *pool, bool is_final)
+{
+    if (!pool || !(sp_witness_exists(pool) || sp_context_is_current(pool->context.id)))
+        return;
+    sp_entrance_t entrance;
+    if (!sp_pool_enter(pool, &entrance)) {
+        if (is_final)
+            sp_regions_end_lingering();
+        give_back(pool);
+    }
+    sp_pool_leave(entrance);
+}
+
+void sp_pool_wind_up(unsigned long long id, bool is_final)
+{
+    if (sp_scrutiny())
+        wind_up(sp_pool_find(id), is_final);
+}
+
+static void begin_exit(void)
+{
+    exit_has_begun = true;
+    if (trim_at_exit)
+        trim_at_exit();
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
+        wind_up(pool, true);
+}
+
+/* The CUDA runtime has started by the first allocation, so its own exit handler runs after ours. */
+void sp_pool_wind_up_at_exit(streampool_status_t (*trim)(void))
+{
+    static atomic_bool listening;
+    if (!sp_scrutiny())
+        return;
+    if (trim)
+        trim_at_exit = trim;
+    if (!atomic_exchange(&listening, true) && sp_sanitizer_is_attached())
+        atexit(begin_exit);
+}
+
+bool sp_pool_keeps_nothing(void)
+{
+    return sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH || exit_has_begun;
+}
+
+/* ---- Allocating ---- */
+
+sp_shape_t sp_expose_widen(sp_pool_t *pool, sp_shape_t shape)
+{
+    if (sp_scrutiny() != SP_SCRUTINY_REGIONS)
+        return shape;
+    sp_pool_lock(pool);
+    shape.size += sp_gap_length(pool, shape.size);
+    sp_pool_unlock(pool);
+    if (!shape.plain)
+        shape.size = sp_cache_round(shape.size); /* as a graph rounds it, to reuse the range */
+    return shape;
+}
+
+static void count_gap(sp_pool_t *pool, const sp_range_t *block,
+                      void (*count)(sp_pool_t *, const sp_range_t *))
+{
+    sp_pool_lock(pool);
+    count(pool, block);
+    sp_pool_unlock(pool);
+}
+
+static void begin_region(const sp_range_t *block, sp_pool_t *pool, bool reused_by_graph)
+{
+    uint64_t size = sp_block_requested_size(block);
+    sp_entrance_t entrance;
+    sp_pool_enter(pool, &entrance); /* a block with no region would be reported at every use */
+    if (reused_by_graph)
+        sp_regions_join(sp_range_start(block), size);
+    else
+        sp_regions_begin(sp_range_start(block), size, sp_range_size(block));
+    sp_pool_leave(entrance);
+}
+
+/* Gives a new block the size that was asked for. Returns the block, unless its context is gone. */
+static sp_range_t *expose(uint64_t address, uint64_t size, bool reused_by_graph)
+{
+    sp_range_t *block = NULL;
+    const sp_origin_t *origin = sp_block_find_origin(sp_as_pointer(address), &block);
+    if (!origin)
+        return NULL;
+    SP_STORE(block->label, sp_label_new(sp_range_size(block) - size));
+    count_gap(origin->pool, block, sp_gap_begin);
+    if (sp_scrutiny() == SP_SCRUTINY_REGIONS)
+        begin_region(block, origin->pool, reused_by_graph);
+    return block;
+}
+
+void sp_expose_reused(uint64_t address, uint64_t size)
+{
+    expose(address, size, true);
+}
+
+/*
+ * Gaps and the quarantine scatter the live blocks, and each block pins its slab. So a block is
+ * placed as a plain one, since those have a bound on what they strand (ledger/allowance.h).
+ */
+streampool_status_t sp_expose_allocate(sp_origin_t *origin, sp_shape_t shape, uint64_t *address)
+{
+    sp_pool_t *pool = origin->pool;
+    sp_arena_t *arena = origin->arena;
+    if (arena) /* records the fence that earlier frees are owed */
+        sp_fence_hand_back(arena, SP_HAND_BACK_EXCESS);
+    sp_shape_t widened = sp_expose_widen(pool, shape);
+    if (shape.plain || shape.alignment == SP_GRAIN)
+        widened = sp_shape_plain(widened.size);
+
+    /* An out-of-memory handler's calls can make this thread drop its reference to the arena. */
+    sp_arena_retain(arena);
+    streampool_status_t status = sp_refill(&pool->any_stream, widened, address);
+    sp_range_t *block = status ? NULL : expose(*address, shape.size, false);
+    if (block && arena)
+        sp_arena_adopt(arena, block);
+    sp_arena_release(arena);
+    sp_pool_wind_up_at_exit(NULL);
+    return status;
+}
+
+/* ---- Freeing ---- */
+
+static bool may_be_capturing(CUstream stream)
+{
+    bool capturing = false;
+    return sp_gate_ask_capture(stream, &capturing) || capturing;
+}
+
+/*
+ * Sends the block to the quarantine, and sets whether a graph or a transfer has it. A graph must be
+ * able to reuse its own blocks, or a long capture would need memory for them all.
+ */
+static streampool_status_t quarantine(sp_claim_t claim, bool *is_held)
+{
+    sp_pool_t *pool = claim.origin->pool;
+    sp_pool_lock(pool);
+    for (const sp_use_t *use = claim.block->uses; use; use = use->next)
+        *is_held |= sp_use_may_queue_work(use);
+    bool is_spared =
+        sp_scrutiny() == SP_SCRUTINY_REGIONS && *is_held && sp_use_of_owner(claim.block);
+    streampool_status_t status = is_spared ? STREAMPOOL_SUCCESS : sp_use_quarantine(claim.block);
+    sp_pool_unlock(pool);
+    return status;
+}
+
+/* Returns whether the region lingers. A free can also reach the default stream of the block's
+ * context. */
+static bool end_region(sp_claim_t claim, sp_after_t after, bool is_held)
+{
+    bool lingers = is_held || sp_gate_has_captures() || sp_in_host_callback() ||
+                   (after.stream && may_be_capturing(after.stream));
+    sp_entrance_t entrance;
+    lingers |= sp_pool_enter(claim.origin->pool, &entrance) != STREAMPOOL_SUCCESS ||
+               may_be_capturing(CU_STREAM_PER_THREAD);
+    sp_regions_end(sp_range_start(claim.block), sp_block_requested_size(claim.block), lingers);
+    sp_pool_leave(entrance);
+    return lingers;
+}
+
+streampool_status_t sp_expose_free(sp_claim_t claim, sp_after_t after, sp_release_t *release)
+{
+    sp_pool_t *pool = claim.origin->pool;
+    bool is_held = false;
+    streampool_status_t status = quarantine(claim, &is_held);
+    if (status) {
+        sp_block_restore(claim);
+        return status;
+    }
+    /* The region ends first, since another thread may have the bytes as soon as the block is free.
+     */
+    bool has_ended = sp_scrutiny() == SP_SCRUTINY_REGIONS && !end_region(claim, after, is_held);
+    count_gap(pool, claim.block, sp_gap_end);
+    status = release(claim, after);
+    if (status && !sp_pool_is_retired(pool)) { /* the block is live again */
+        count_gap(pool, claim.block, sp_gap_begin);
+        if (has_ended)
+            begin_region(claim.block, pool, false);
+    }
+    if (!status && sp_pool_keeps_nothing() && !sp_in_host_callback())
+        give_back(pool);
+    return status;
+}
