@@ -45,7 +45,10 @@ def allocate(size: int, _observed: bool = False) -> MemoryPointer:
     except OutOfMemoryError:
         block = None
     block = block or _allocate_after_collecting(account, size, handle, keeper)
-    return MemoryPointer(hooks.Memory(block.ptr, size, block, device), 0)
+    try:
+        return MemoryPointer(hooks.Memory(block.ptr, size, block, device), 0)
+    finally:
+        del block  # compute-sanitizer before 2025.4.1 may keep this frame for ever
 
 
 def allocate_pinned(size: int) -> PinnedMemoryPointer:

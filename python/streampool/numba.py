@@ -25,8 +25,8 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
             self.deallocations.memory_capacity = self.get_memory_info().total
 
     def memalloc(self, size: int) -> Any:
-        block = self._attempt_allocation(lambda: _allocate(size))
-        address, allocations, blocks = block.ptr, self.allocations, [block]
+        blocks = [self._attempt_allocation(lambda: _allocate(size))]
+        address, allocations = blocks[0].ptr, self.allocations
 
         def release() -> None:
             if address in allocations:

@@ -12,6 +12,9 @@
 /* Whether compute-sanitizer started this process, or one of its ancestors. */
 SP_PRIVATE_API bool sp_sanitizer_is_attached(void);
 
+/* Whether that tool is attached, and was not told to ignore NVTX. */
+bool sp_sanitizer_hears_nvtx(void);
+
 /* Replaces those questions in the table, which is not yet in use. */
 void sp_sanitizer_quieten(sp_driver_t *table);
 

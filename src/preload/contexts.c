@@ -82,7 +82,8 @@ static void after_ending(sp_pool_t *pool, unsigned long long id, bool destroyed)
 static CUresult end_context(CUresult (*real)(CUcontext), CUcontext context, bool counts_users)
 {
     unsigned long long id = id_of(context);
-    sp_pool_wind_up(id, !counts_users);
+    if (!counts_users)
+        sp_pool_wind_up(id);
     sp_pool_t *pool = sp_pool_begin_destroy(id);
     CUresult result = real(context);
     unsigned long long current = 0;
@@ -108,7 +109,8 @@ static CUresult stop_primary(CUresult (*real)(CUdevice), CUdevice device, bool c
 {
     CUcontext context = sp_context_running_primary(device);
     unsigned long long id = id_of(context);
-    sp_pool_wind_up(id, !counts_users);
+    if (!counts_users)
+        sp_pool_wind_up(id);
     sp_pool_t *pool = sp_pool_begin_destroy(id);
     CUresult result = real(device);
     after_ending(pool, id, !result && id_of(context) != id);

@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "store/nvtx.h"
 #include "store/regions.h"
 #include "store/scrutiny.h"
 #include "trace/step.h"
@@ -54,10 +55,20 @@ streampool_status_t sp_plain_measure(uint64_t *free_bytes)
     return sp_driver_status(sp_cuda.memory_info(free_bytes, &total), "cuMemGetInfo");
 }
 
+/* compute-sanitizer takes no heap for a leak. */
+static void excuse_scrap(CUdeviceptr address)
+{
+    if (sp_scrutiny())
+        sp_nvtx_add_heap(address, 1);
+}
+
 CUresult sp_plain_take_scrap(CUdeviceptr *address)
 {
     sp_assert_may_call_driver();
-    return sp_cuda.alloc(address, 1);
+    CUresult result = sp_cuda.alloc(address, 1);
+    if (!result)
+        excuse_scrap(*address);
+    return result;
 }
 
 CUresult sp_plain_return_scrap(CUdeviceptr address)
@@ -68,7 +79,10 @@ CUresult sp_plain_return_scrap(CUdeviceptr address)
 
 streampool_status_t sp_plain_take_witness(sp_plain_t *plain)
 {
-    return allocate(1, plain);
+    streampool_status_t status = allocate(1, plain);
+    if (!status)
+        excuse_scrap(plain->start);
+    return status;
 }
 
 streampool_status_t sp_plain_export(const sp_plain_t *plain, CUipcMemHandle *handle)

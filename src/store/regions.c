@@ -26,7 +26,10 @@ typedef struct lingering {
     bool has_ended; /* the record stays, since a live block may have joined the region */
 } lingering_t;
 
-/* Also keeps the tool's view in the order of ours. */
+/*
+ * Guards both kinds of tree. The tool takes Python's lock for its backtraces, so the region of a
+ * block that one thread has to itself is begun and ended with this lock dropped.
+ */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *slabs; /* a tsearch() tree of slab_t */
 
@@ -57,8 +60,9 @@ static void warn_of_deaf_tool(void)
 {
     static atomic_bool warned;
     if (!atomic_exchange(&warned, true))
-        sp_log(SP_LOG_WARN, "compute-sanitizer does not listen to NVTX, and so cannot tell blocks "
-                            "apart. Give it --nvtx yes, or set STREAMPOOL_PASSTHROUGH=on");
+        sp_log(SP_LOG_WARN,
+               "compute-sanitizer has refused our NVTX calls, and so cannot tell blocks "
+               "apart. Set STREAMPOOL_PASSTHROUGH=on");
 }
 
 bool sp_regions_add_slab(const sp_plain_t *memory, unsigned long long context_id)
@@ -140,13 +144,15 @@ static bytes_t remove_lingering(slab_t *slab, bytes_t bytes)
 void sp_regions_begin(uint64_t start, uint64_t size, uint64_t room)
 {
     slab_t *slab = lock_slab(start);
-    if (slab && slab->heap) {
+    void *heap = slab ? slab->heap : NULL;
+    if (heap) {
         bytes_t removed = remove_lingering(slab, (bytes_t){start, start + room});
         add_lingering(slab, (bytes_t){removed.start, start});
         add_lingering(slab, (bytes_t){start + room, removed.end});
-        sp_nvtx_add_region(slab->heap, start, size);
     }
     sp_unlock(&lock, SP_RANK_REGIONS);
+    if (heap)
+        sp_nvtx_add_region(heap, start, size);
 }
 
 void sp_regions_join(uint64_t start, uint64_t size)
@@ -164,12 +170,14 @@ void sp_regions_end(uint64_t start, uint64_t size, bool lingers)
     bool has_own_region = slab && slab->heap && !find(&slab->lingering, bytes);
     if (has_own_region && lingers)
         let_linger(slab, bytes);
-    else if (has_own_region)
-        sp_nvtx_remove_region(start);
     sp_unlock(&lock, SP_RANK_REGIONS);
+    if (has_own_region && !lingers)
+        sp_nvtx_remove_region(start);
 }
 
 /* ---- The end of a context ---- */
+
+static unsigned long long ending_context; /* for the walk, which takes no argument */
 
 /* twalk() comes to a leaf once, and to any other node three times. */
 static void *visited(const void *node, VISIT visit)
@@ -191,13 +199,14 @@ static void end_regions_of_slab(const void *node, VISIT visit, int depth)
 {
     (void)depth;
     const slab_t *slab = visited(node, visit);
-    if (slab && slab->lingering && sp_context_is_current(slab->context_id))
+    if (slab && slab->context_id == ending_context)
         twalk(slab->lingering, end_region);
 }
 
-void sp_regions_end_lingering(void)
+void sp_regions_end_lingering(unsigned long long context_id)
 {
     sp_lock(&lock, SP_RANK_REGIONS);
+    ending_context = context_id;
     twalk(slabs, end_regions_of_slab);
     sp_unlock(&lock, SP_RANK_REGIONS);
 }

@@ -7,7 +7,9 @@
  * launched after the frees in its capture, and a transfer may copy a block after the free. The
  * region of such a block lingers, until its bytes serve another block.
  *
- * The caller makes the slab's context current, and holds no pool's lock.
+ * The tool reports the regions that are left at a context's end as leaks, and not the slabs.
+ *
+ * Call these with no pool locked. They make no driver call.
  */
 #ifndef SP_STORE_REGIONS_H
 #define SP_STORE_REGIONS_H
@@ -29,10 +31,10 @@ void sp_regions_begin(uint64_t start, uint64_t size, uint64_t room);
  */
 void sp_regions_join(uint64_t start, uint64_t size);
 
-/* For a block that is being freed. A host callback may call this if the region lingers. */
+/* For a block that is being freed. */
 void sp_regions_end(uint64_t start, uint64_t size, bool lingers);
 
 /* For a context that is about to end, when the tool would take its lingering regions for leaks. */
-void sp_regions_end_lingering(void);
+void sp_regions_end_lingering(unsigned long long context_id);
 
 #endif

@@ -8,13 +8,14 @@
 
 _Atomic sp_scrutiny_t sp_scrutiny_chosen;
 
-/* The tool knows the driver's own allocations, so those serve a build that has no NVTX. */
+/* The tool knows the driver's own allocations, so those serve where NVTX cannot. */
 static void choose(void)
 {
-    if (sp_option_is_on(SP_OPTION_PASSTHROUGH))
+    bool passes_through = sp_option_is_on(SP_OPTION_PASSTHROUGH);
+    if (!passes_through && SP_HAVE_NVTX_MEMORY && sp_sanitizer_hears_nvtx())
+        sp_scrutiny_chosen = SP_SCRUTINY_REGIONS;
+    else if (passes_through || sp_sanitizer_is_attached())
         sp_scrutiny_chosen = SP_SCRUTINY_PASSTHROUGH;
-    else if (sp_sanitizer_is_attached())
-        sp_scrutiny_chosen = SP_HAVE_NVTX_MEMORY ? SP_SCRUTINY_REGIONS : SP_SCRUTINY_PASSTHROUGH;
 }
 
 sp_scrutiny_t sp_scrutiny_choose(void)

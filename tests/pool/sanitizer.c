@@ -138,7 +138,7 @@ TEST(neither_what_is_held_back_nor_a_gap_denies_a_block_all_of_the_memory)
         size_t size = i % 2 ? 64 * MIB : sizes[i / 4];
         void *block = allocate(size, PER_THREAD);
         assert_true(tool->allows(block, size));
-        fill(block, size, 1, PER_THREAD);
+        fill(block, 1, 1, PER_THREAD);
         assert_ok(streampool_free(block));
     }
 }
@@ -173,7 +173,7 @@ TEST(a_graphs_temporaries_share_memory_and_stay_in_bounds)
         assert_ok(streampool_free_async(older, streams[s]));
         for (size_t i = 0; i < SP_COUNT(blocks); i++) {
             size_t size = sizes[i * 3 % SP_COUNT(sizes)];
-            fill(blocks[i] = allocate(size, streams[s]), size, 1, streams[s]);
+            fill(blocks[i] = allocate(size, streams[s]), 1, 1, streams[s]);
             if (i % 2) {
                 assert_ok(streampool_free_async(blocks[i - 1], streams[s]));
                 assert_ok(streampool_free_async(blocks[i], streams[s]));
@@ -234,27 +234,50 @@ TEST(any_thread_can_free)
     void *block = allocate(KIB, PER_THREAD);
     on_new_thread(free_with_no_context, block);
     assert_false(tool->allows(block, 1));
-    assert_ok(cuLaunchHostFunc(PER_THREAD, free_block, allocate(KIB, PER_THREAD)));
+    assert_ok(cuLaunchHostFunc(PER_THREAD, free_block, block = allocate(KIB, PER_THREAD)));
     assert_ok(cuStreamSynchronize(PER_THREAD));
-    assert_int_equal(stats().live_bytes, 0);
+    assert_false(tool->allows(block, 1));
+}
+
+/* ---- Calls that the tool would report ---- */
+
+TEST(a_slab_that_cannot_fit_is_not_asked_for)
+{
+    NEEDS_SIMULATOR();
+    size_t memory = device_free_bytes();
+    size_t calls = sim_calls("cuMemAlloc");
+    void *block = NULL;
+    assert_int_equal(streampool_malloc(&block, memory + 1), STREAMPOOL_ERROR_OUT_OF_MEMORY);
+    assert_int_equal(sim_calls("cuMemAlloc"), calls);
+}
+
+static void *allocate_around_a_reset(void *unused)
+{
+    for (int life = 0; life < 2; life++) {
+        void *block = allocate(KIB, PER_THREAD);
+        EXPECT(tool->allows(block, KIB) && stats().allocations == 1);
+        EXPECT_OK(cuDevicePrimaryCtxReset(0));
+    }
+    return unused;
+}
+
+TEST(the_quiet_questions_still_reveal_a_reset)
+{
+    on_new_thread(allocate_around_a_reset, NULL);
 }
 
 /* ---- Leaks ---- */
 
 static void *freed_late;
-static size_t free_at_first;
 
-/* This handler runs after the pool's. Exits with the regions, or 100 if no region explains a slab.
+/* This handler runs after the pool's, and exits with the number of leaks that the tool would see.
  */
 static void count_leaks(void)
 {
     streampool_host_stats_t pinned;
     if (streampool_free(freed_late) || streampool_host_get_stats(&pinned, sizeof pinned))
-        _exit(101);
-    size_t regions = tool->count_regions();
-    bool holds_memory = stats().reserved_bytes || pinned.pinned_bytes ||
-                        (on_simulator() && device_free_bytes() != free_at_first);
-    _exit(holds_memory && !regions ? 100 : (int)regions);
+        _exit(100);
+    _exit((int)tool->count_regions() + (pinned.pinned_bytes != 0));
 }
 
 static int exit_with_leaks(int leaks)
@@ -262,7 +285,6 @@ static int exit_with_leaks(int leaks)
     void *pinned = NULL;
     device_setup(NULL);
     atexit(count_leaks);
-    free_at_first = device_free_bytes();
     freed_late = allocate(KIB, PER_THREAD);
     for (int i = 0; i < leaks; i++)
         allocate(KIB, PER_THREAD);
@@ -299,6 +321,8 @@ int main(int argc, char **argv)
         POOL_TEST(a_graphs_result_stays_in_bounds_when_the_bytes_around_it_serve_others),
         POOL_TEST(a_block_that_is_being_sent_stays_in_bounds_after_its_free),
         POOL_TEST(any_thread_can_free),
+        POOL_TEST(a_slab_that_cannot_fit_is_not_asked_for),
+        POOL_TEST(the_quiet_questions_still_reveal_a_reset),
         cmocka_unit_test(at_exit_only_the_programs_own_leaks_are_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,6 @@
 /* What compute-sanitizer is told of the preload's blocks. tests/pool/sanitizer.c has the rest. */
-#include "support/device.h"
 #include "support/fake_sanitizer.h"
+#include "support/graph.h"
 
 #include <streampool/host.h>
 #include <streampool/options.h>
@@ -54,14 +54,18 @@ TEST(what_is_held_back_makes_room_for_the_drivers_own_calls)
     assert_ok(cuMemFreeAsync(ordered, NULL));
 }
 
-TEST(a_context_ends_with_no_slab_for_the_tool_to_call_a_leak)
+TEST(a_context_ends_with_no_region_of_a_graphs_for_the_tool_to_call_a_leak)
 {
-    NEEDS_SIMULATOR();
     CUcontext context = create_context(0);
-    assert_ok(cuMemFree(address_of(device_alloc(KIB))));
-    size_t frees = sim_calls("cuMemFree");
+    CUstream stream = create_stream();
+    void *temporary = NULL;
+    assert_ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    assert_ok(streampool_malloc_async(&temporary, KIB, stream));
+    assert_ok(streampool_free_async(temporary, stream));
+    assert_ok(cuGraphExecDestroy(end_capture(stream)));
+    assert_true(tool->allows(temporary, KIB));
     assert_ok(cuCtxDestroy(context));
-    assert_true(sim_calls("cuMemFree") > frees);
+    assert_false(tool->allows(temporary, 1));
 }
 
 int main(void)
@@ -72,7 +76,7 @@ int main(void)
         DEVICE_TEST(a_block_has_exact_bounds_and_is_held_back_in_every_mode),
         DEVICE_TEST(what_the_tool_cannot_be_told_of_is_left_to_the_driver),
         DEVICE_TEST(what_is_held_back_makes_room_for_the_drivers_own_calls),
-        DEVICE_TEST(a_context_ends_with_no_slab_for_the_tool_to_call_a_leak),
+        DEVICE_TEST(a_context_ends_with_no_region_of_a_graphs_for_the_tool_to_call_a_leak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,60 +11,38 @@
 
 #include <stdlib.h>
 
-/* ---- The end of a context, where the tool reports all its memory as leaks ---- */
-
-static atomic_bool exit_has_begun;
-static streampool_status_t (*_Atomic trim_at_exit)(void);
-
-/* A failure leaves the memory to the next free, or to the end of the context. */
+/* For the passthrough option. A failure leaves the memory to the next free. */
 static void give_back(sp_pool_t *pool)
 {
     sp_reclaim_trim(pool, (sp_shrink_t){.last_resort = true}, true);
 }
 
-static void wind_up(sp_pool_t *pool, bool is_final)
+/* ---- The end of a context, when the tool looks for leaks ---- */
+
+/* What graphs and transfers held after its free is no leak. */
+void sp_pool_wind_up(unsigned long long id)
 {
-    if (!pool || !(sp_witness_exists(pool) || sp_context_is_current(pool->context.id)))
+    sp_pool_t *pool = sp_scrutiny() ? sp_pool_find(id) : NULL;
+    if (!pool || !sp_witness_exists(pool) || !sp_pool_may_be_alive(pool))
         return;
-    sp_entrance_t entrance;
-    if (!sp_pool_enter(pool, &entrance)) {
-        if (is_final)
-            sp_regions_end_lingering();
+    if (sp_scrutiny() == SP_SCRUTINY_REGIONS)
+        sp_regions_end_lingering(id);
+    else
         give_back(pool);
-    }
-    sp_pool_leave(entrance);
 }
 
-void sp_pool_wind_up(unsigned long long id, bool is_final)
+static void wind_up_every_pool(void)
 {
-    if (sp_scrutiny())
-        wind_up(sp_pool_find(id), is_final);
-}
-
-static void begin_exit(void)
-{
-    exit_has_begun = true;
-    if (trim_at_exit)
-        trim_at_exit();
     for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
-        wind_up(pool, true);
+        sp_pool_wind_up(pool->context.id);
 }
 
 /* The CUDA runtime has started by the first allocation, so its own exit handler runs after ours. */
-void sp_pool_wind_up_at_exit(streampool_status_t (*trim)(void))
+static void listen_for_exit(void)
 {
     static atomic_bool listening;
-    if (!sp_scrutiny())
-        return;
-    if (trim)
-        trim_at_exit = trim;
     if (!atomic_exchange(&listening, true) && sp_sanitizer_is_attached())
-        atexit(begin_exit);
-}
-
-bool sp_pool_keeps_nothing(void)
-{
-    return sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH || exit_has_begun;
+        atexit(wind_up_every_pool);
 }
 
 /* ---- Allocating ---- */
@@ -89,16 +67,14 @@ static void count_gap(sp_pool_t *pool, const sp_range_t *block,
     sp_pool_unlock(pool);
 }
 
-static void begin_region(const sp_range_t *block, sp_pool_t *pool, bool reused_by_graph)
+static void begin_region(const sp_range_t *block, bool reused_by_graph)
 {
     uint64_t size = sp_block_requested_size(block);
-    sp_entrance_t entrance;
-    sp_pool_enter(pool, &entrance); /* a block with no region would be reported at every use */
+    sp_context_announce_slow_call(); /* the tool may want an interpreter's lock */
     if (reused_by_graph)
         sp_regions_join(sp_range_start(block), size);
     else
         sp_regions_begin(sp_range_start(block), size, sp_range_size(block));
-    sp_pool_leave(entrance);
 }
 
 /* Gives a new block the size that was asked for. Returns the block, unless its context is gone. */
@@ -111,7 +87,7 @@ static sp_range_t *expose(uint64_t address, uint64_t size, bool reused_by_graph)
     SP_STORE(block->label, sp_label_new(sp_range_size(block) - size));
     count_gap(origin->pool, block, sp_gap_begin);
     if (sp_scrutiny() == SP_SCRUTINY_REGIONS)
-        begin_region(block, origin->pool, reused_by_graph);
+        begin_region(block, reused_by_graph);
     return block;
 }
 
@@ -141,7 +117,7 @@ streampool_status_t sp_expose_allocate(sp_origin_t *origin, sp_shape_t shape, ui
     if (block && arena)
         sp_arena_adopt(arena, block);
     sp_arena_release(arena);
-    sp_pool_wind_up_at_exit(NULL);
+    listen_for_exit();
     return status;
 }
 
@@ -170,18 +146,33 @@ static streampool_status_t quarantine(sp_claim_t claim, bool *is_held)
     return status;
 }
 
-/* Returns whether the region lingers. A free can also reach the default stream of the block's
- * context. */
+/* Whether a graph may take the block, even by way of the default stream in the block's context. */
+static bool may_go_to_a_graph(sp_pool_t *pool, CUstream stream)
+{
+    if (sp_gate_has_captures())
+        return true;
+    if (!stream || sp_in_host_callback())
+        return false;
+    if (may_be_capturing(stream))
+        return true;
+    if (sp_context_is_current(pool->context.id))
+        return false;
+    sp_entrance_t entrance;
+    bool captures = !sp_pool_enter(pool, &entrance) && may_be_capturing(CU_STREAM_PER_THREAD);
+    sp_pool_leave(entrance);
+    return captures;
+}
+
+/* Returns whether the block's region is over, and does not linger. */
 static bool end_region(sp_claim_t claim, sp_after_t after, bool is_held)
 {
-    bool lingers = is_held || sp_gate_has_captures() || sp_in_host_callback() ||
-                   (after.stream && may_be_capturing(after.stream));
-    sp_entrance_t entrance;
-    lingers |= sp_pool_enter(claim.origin->pool, &entrance) != STREAMPOOL_SUCCESS ||
-               may_be_capturing(CU_STREAM_PER_THREAD);
+    /* A free that follows its origin looks at this thread's default stream, if that is the origin.
+     */
+    CUstream stream = after.origin ? CU_STREAM_PER_THREAD : after.stream;
+    bool lingers = is_held || may_go_to_a_graph(claim.origin->pool, stream);
+    sp_context_announce_slow_call();
     sp_regions_end(sp_range_start(claim.block), sp_block_requested_size(claim.block), lingers);
-    sp_pool_leave(entrance);
-    return lingers;
+    return !lingers;
 }
 
 streampool_status_t sp_expose_free(sp_claim_t claim, sp_after_t after, sp_release_t *release)
@@ -195,15 +186,15 @@ streampool_status_t sp_expose_free(sp_claim_t claim, sp_after_t after, sp_releas
     }
     /* The region ends first, since another thread may have the bytes as soon as the block is free.
      */
-    bool has_ended = sp_scrutiny() == SP_SCRUTINY_REGIONS && !end_region(claim, after, is_held);
+    bool has_ended = sp_scrutiny() == SP_SCRUTINY_REGIONS && end_region(claim, after, is_held);
     count_gap(pool, claim.block, sp_gap_end);
     status = release(claim, after);
     if (status && !sp_pool_is_retired(pool)) { /* the block is live again */
         count_gap(pool, claim.block, sp_gap_begin);
         if (has_ended)
-            begin_region(claim.block, pool, false);
+            begin_region(claim.block, false);
     }
-    if (!status && sp_pool_keeps_nothing() && !sp_in_host_callback())
+    if (!status && sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH && !sp_in_host_callback())
         give_back(pool);
     return status;
 }

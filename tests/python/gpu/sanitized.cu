@@ -1,6 +1,6 @@
 /*
  * A program for compute-sanitizer: `sanitized ALLOCATOR SCENE`. test_sanitizer.py finds the line
- * of each fault by its comment. Only the allocator "linked" calls streampool.
+ * of each fault by its comment. The allocator is "malloc" or "async", or, with LINKED, "linked".
  */
 #include <cstdio>
 #include <cstdlib>
@@ -54,18 +54,18 @@ static void release(char *block)
 #endif
 }
 
-/* The tool skips what is queued behind a fault, so each fault is waited for. */
-static void make_three_faults()
+/* Each fault is waited for, so that the reports come in this order. */
+static void make_three_faults(bool has_gaps)
 {
-    /* The driver's own pool, which serves cudaMallocAsync, leaves no gap behind a round size. */
-    const size_t size = allocator == "async" ? 1000 : 1024;
+    /* The driver leaves no gap behind a round size, and reuses an address at once. */
+    const size_t size = has_gaps ? 1024 : 1000;
     char *block = allocate(size);
     char *neighbour = allocate(size);
     poke<<<1, 1, 0, stream>>>(block, size); /* overrun */
     cudaStreamSynchronize(stream);
 
     release(block);
-    char *successor = allocator == "async" ? nullptr : allocate(size);
+    char *successor = has_gaps ? allocate(size) : nullptr;
     cudaStreamSynchronize(stream);
     poke<<<1, 1, 0, stream>>>(block, 0); /* use after free */
     cudaStreamSynchronize(stream);
@@ -144,23 +144,36 @@ static void do_it_right()
     std::thread([] { release(allocate(100)); }).join();
 }
 
+/* The first call after a reset is an allocation, and the last call of all is a reset. */
+static void reset_twice()
+{
+    stream = cudaStreamPerThread;
+    for (int life = 0; life < 2; life++) {
+        char *block = allocate(100);
+        poke<<<1, 1, 0, stream>>>(block, 99);
+        release(block);
+#ifdef LINKED
+        CHECK(streampool_free_sync(allocate(100)));
+#endif
+        CHECK(cudaDeviceReset());
+    }
+}
+
 int main(int count, char **arguments)
 {
     CHECK(count != 3);
     allocator = arguments[1];
     const std::string scene = arguments[2];
     CHECK(cudaStreamCreate(&stream));
-    if (scene == "faults") {
-        make_three_faults();
+    if (scene == "faults" || scene == "plain_faults") {
+        make_three_faults(scene == "faults");
     } else if (scene == "right") {
         static freed_at_exit last;
         last.block = allocate(100);
         do_it_right();
-    } else if (scene == "reset") {
-        release(allocate(100));
         CHECK(cudaDeviceSynchronize());
-        CHECK(cudaDeviceReset());
+    } else if (scene == "reset") {
+        reset_twice();
     }
-    cudaDeviceSynchronize();
     puts("done");
 }

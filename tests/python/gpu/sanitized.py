@@ -1,6 +1,7 @@
 """A program for compute-sanitizer: `sanitized.py KIT SCENE`.
 
-test_sanitizer.py finds the line of each fault by its comment.
+test_sanitizer.py finds the line of each fault by its comment. Before release 2025.4.1 the tool
+keeps each Python frame that it has seen, with its variables, so the scenes delete their arrays.
 """
 
 import ctypes
@@ -55,27 +56,22 @@ def right(kit):
     doomed = [kit.empty(SIZE)]
     driver.on_new_thread(doomed.clear)
     driver.on_new_thread(lambda: kit.size(kit.empty(SIZE)))
-    if kit.module == "cupy":
-        compute_with_cupy()
-    if kit.module == "torch":
-        compute_with_torch()
-    return kit.empty(SIZE)  # lives until the interpreter ends
 
 
-def compute_with_cupy():
+def cupy_graph(kit):
     import cupy
 
     source = cupy.asarray([1.0] * 1000)
     (source + 1) * 2 + 3  # compiles the kernels
     with cupy.cuda.Stream() as stream:
         stream.begin_capture()
-        result = (source + 1) * 2 + 3
+        result = ((source + 1) * 2 + 3) * 1
         graph = stream.end_capture()
         graph.launch()
         assert (result.get() == 7).all()
 
 
-def compute_with_torch():
+def torch_graph(kit):
     import torch
 
     source, graph = torch.ones(1000, device="cuda"), torch.cuda.CUDAGraph()
@@ -83,12 +79,10 @@ def compute_with_torch():
         result = (source + 1) * 2 + 3
     graph.replay()
     assert (result.cpu() == 7).all()
-    del graph, result
-    torch.cuda.empty_cache()  # a graph's memory is in PyTorch's own cache
 
 
 if __name__ == "__main__":
     kit = getattr(kits, sys.argv[1])()
     importlib.import_module(f"streampool.{kit.module}").install()
-    kept = {"faults": faults, "right": right}[sys.argv[2]](kit)
+    globals()[sys.argv[2]](kit)
     print("done")
