@@ -9,11 +9,9 @@
 
 typedef enum sp_scrutiny {
     SP_SCRUTINY_NONE,
-    /* compute-sanitizer is attached. Blocks share slabs, and the tool is told of each: regions.h.
-     */
+    /* compute-sanitizer is attached. Blocks share slabs, and the tool hears of each: regions.h. */
     SP_SCRUTINY_REGIONS,
-    /* The passthrough option. Each block is an allocation of the driver's, which its free returns.
-     */
+    /* The passthrough option. Each block is an allocation of the driver's, until its free. */
     SP_SCRUTINY_PASSTHROUGH
 } sp_scrutiny_t;
 

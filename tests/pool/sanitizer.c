@@ -270,8 +270,7 @@ TEST(the_quiet_questions_still_reveal_a_reset)
 
 static void *freed_late;
 
-/* This handler runs after the pool's, and exits with the number of leaks that the tool would see.
- */
+/* This handler runs after the pool's, and exits with the number of leaks for the tool. */
 static void count_leaks(void)
 {
     streampool_host_stats_t pinned;

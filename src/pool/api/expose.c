@@ -19,7 +19,7 @@ static void give_back(sp_pool_t *pool)
 
 /* ---- The end of a context, when the tool looks for leaks ---- */
 
-/* What graphs and transfers held after its free is no leak. */
+/* A freed block that a graph or a transfer has held is no leak. */
 void sp_pool_wind_up(unsigned long long id)
 {
     sp_pool_t *pool = sp_scrutiny() ? sp_pool_find(id) : NULL;
@@ -166,8 +166,7 @@ static bool may_go_to_a_graph(sp_pool_t *pool, CUstream stream)
 /* Returns whether the block's region is over, and does not linger. */
 static bool end_region(sp_claim_t claim, sp_after_t after, bool is_held)
 {
-    /* A free that follows its origin looks at this thread's default stream, if that is the origin.
-     */
+    /* The one origin that a free may find capturing is this thread's default stream. */
     CUstream stream = after.origin ? CU_STREAM_PER_THREAD : after.stream;
     bool lingers = is_held || may_go_to_a_graph(claim.origin->pool, stream);
     sp_context_announce_slow_call();
@@ -184,8 +183,7 @@ streampool_status_t sp_expose_free(sp_claim_t claim, sp_after_t after, sp_releas
         sp_block_restore(claim);
         return status;
     }
-    /* The region ends first, since another thread may have the bytes as soon as the block is free.
-     */
+    /* The region ends first, since another thread may have the bytes once the block is free. */
     bool has_ended = sp_scrutiny() == SP_SCRUTINY_REGIONS && end_region(claim, after, is_held);
     count_gap(pool, claim.block, sp_gap_end);
     status = release(claim, after);

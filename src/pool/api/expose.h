@@ -24,8 +24,7 @@ SP_INLINE streampool_status_t sp_refill_or_expose(sp_origin_t *origin, sp_shape_
 /* The shape with a gap at its end, where an overrun hits no block. With no tool, the same shape. */
 sp_shape_t sp_expose_widen(sp_pool_t *pool, sp_shape_t shape);
 
-/* For a block of `size` bytes that a graph has cut in such a shape, from what the graph had freed.
- */
+/* For a block of `size` bytes that a graph has cut in such a shape, from memory it had freed. */
 void sp_expose_reused(uint64_t address, uint64_t size);
 
 /* The work of a free, which leaves the block live if it fails. */

@@ -19,6 +19,7 @@ static streampool_status_t create(const sp_context_t *context, sp_pool_t **pool)
         return sp_driver_status(result, "describing the context");
     if (!(*pool = sp_pool_create(context, device, device_bytes)))
         return SP_FAIL_HOST_MEMORY();
+    (*pool)->slabs.pass_through = sp_scrutiny_choose() == SP_SCRUTINY_PASSTHROUGH;
     /* Our waits sleep or spin as the program's own do. */
     bool sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
     (*pool)->event_flags = CU_EVENT_DISABLE_TIMING | (sleeps ? CU_EVENT_BLOCKING_SYNC : 0);
@@ -27,7 +28,6 @@ static streampool_status_t create(const sp_context_t *context, sp_pool_t **pool)
 
 static streampool_status_t add(const sp_context_t *context, sp_pool_t **out)
 {
-    sp_scrutiny_choose();
     sp_pool_t *pool = NULL;
     streampool_status_t status = create(context, &pool);
     if (status)

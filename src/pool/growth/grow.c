@@ -104,8 +104,7 @@ streampool_status_t sp_grow_initially_unlocking(sp_pool_t *pool, sp_shape_t shap
     SP_ASSERT_HELD(&pool->turns.grow, SP_RANK_GROW_TURN);
     uint64_t needed = sp_shape_slab_size(shape);
     uint64_t room = room_within_limit(pool);
-    if (pool->growth.tried_initial_size || needed > room ||
-        sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH)
+    if (pool->growth.tried_initial_size || needed > room || pool->slabs.pass_through)
         return STREAMPOOL_ERROR_OUT_OF_MEMORY;
     uint64_t wanted = sp_option_bytes(SP_OPTION_INITIAL_SIZE, pool->device_bytes);
     streampool_status_t status = STREAMPOOL_ERROR_OUT_OF_MEMORY;
@@ -161,7 +160,7 @@ static streampool_status_t pass_through_unlocking(sp_pool_t *pool, sp_shape_t sh
 streampool_status_t sp_grow_unlocking(sp_pool_t *pool, sp_shape_t shape, sp_slab_t **slab)
 {
     SP_ASSERT_HELD(&pool->turns.grow, SP_RANK_GROW_TURN);
-    if (sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH)
+    if (pool->slabs.pass_through)
         return pass_through_unlocking(pool, shape, slab);
     uint64_t needed = sp_shape_slab_size(shape);
     uint64_t lacking = sp_less(sp_plain_pages(needed), sp_allowance_room(pool));

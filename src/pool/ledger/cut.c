@@ -4,7 +4,6 @@
 #include "pool/pool.h"
 #include "range/map.h"
 #include "range/row.h"
-#include "store/scrutiny.h"
 
 void sp_cut_begin(const sp_refill_t *refill)
 {
@@ -70,7 +69,7 @@ static streampool_status_t cut_for_arena(sp_refill_t *refill, uint64_t smallest)
 /* An arena splits whatever it is given, so past the allowance a plain block is for any stream. */
 streampool_status_t sp_cut_best_fit(sp_refill_t *refill, uint64_t smallest)
 {
-    if (sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH)
+    if (refill->pool->slabs.pass_through)
         return SP_NO_ROOM;
     bool plain = refill->shape.plain;
     streampool_status_t status = SP_NO_ROOM;
@@ -87,8 +86,7 @@ streampool_status_t sp_cut(sp_refill_t *refill)
     return sp_cut_best_fit(refill, SP_CACHE_SMALL);
 }
 
-/* For a slab that was made for this block, and so has no room for a size class. It serves no other.
- */
+/* For a slab that was made for this block alone, and so has no room for a size class. */
 static streampool_status_t cut_once(sp_refill_t *refill, sp_slab_t *slab)
 {
     sp_pool_t *pool = refill->pool;
@@ -111,7 +109,7 @@ streampool_status_t sp_cut_from_idle(sp_refill_t *refill, sp_slab_t *slab)
 {
     sp_slab_split(refill->pool, slab);
     streampool_status_t status =
-        sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH ? cut_once(refill, slab) : sp_cut(refill);
+        refill->pool->slabs.pass_through ? cut_once(refill, slab) : sp_cut(refill);
     if (sp_slab_is_idle(refill->pool, slab))
         sp_slab_regain_first(refill->pool, slab->first);
     return status;

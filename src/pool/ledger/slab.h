@@ -48,6 +48,7 @@ typedef struct sp_slabs {
     sp_slab_t *initial; /* made for the initial_size option, or NULL */
     sp_list_t idle;     /* in the order in which they should go back */
     sp_heap_t on_offer; /* the idle slabs that are not spent */
+    bool pass_through;  /* fixed: each slab is made for one block (store/scrutiny.h) */
 
     uint64_t bytes; /* of all the slabs, leaving or not */
     uint64_t idle_bytes;

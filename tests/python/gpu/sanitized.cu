@@ -30,8 +30,8 @@ __global__ void poke(char *block, size_t offset)
 
 __global__ void dawdle()
 {
-    for (int step = 0; step < 200; step++)
-        __nanosleep(1000000);
+    for (const long long start = clock64(); clock64() - start < 200'000'000;) {
+    }
 }
 
 static char *allocate(size_t size)

@@ -12,7 +12,7 @@ import driver
 import kits
 import streampool
 
-pytestmark = pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
+pytestmark = pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no sanitizer")
 
 IN_C, IN_PYTHON = (Path(__file__).with_name(f"sanitized.{kind}") for kind in ("cu", "py"))
 LEAKS = ["--leak-check", "full"]
