@@ -38,12 +38,17 @@ libcore_la_SOURCES = \
 	src/range/stock.h src/range/tier.c src/range/tier.h \
 	src/driver/async.h src/driver/context.c src/driver/context.h src/driver/dlsym.h src/driver/driver.c \
 	src/driver/driver.h src/driver/graph.c src/driver/graph.h \
+	src/driver/sanitizer.c src/driver/sanitizer.h \
 	src/trace/file.c src/trace/file.h src/trace/format.h src/trace/operation.h \
 	src/trace/line.c src/trace/line.h \
 	src/trace/step.c src/trace/step.h src/trace/trace.c src/trace/trace.h src/trace/writer.c \
 	src/trace/writer.h \
 	src/store/backing.c src/store/backing.h src/store/paged.c src/store/paged.h \
-	src/store/plain.c src/store/plain.h \
+	src/store/plain.c src/store/plain.h src/store/nvtx.c src/store/nvtx.h \
+	src/store/regions.c src/store/regions.h src/store/scrutiny.c src/store/scrutiny.h \
+	src/pool/ledger/quarantine.c src/pool/ledger/quarantine.h \
+	src/pool/ledger/gap.c src/pool/ledger/gap.h \
+	src/pool/api/expose.c src/pool/api/expose.h \
 	src/pool/pool.h src/pool/private.h \
 	src/pool/ledger/allowance.c src/pool/ledger/allowance.h \
 	src/pool/ledger/ceiling.c src/pool/ledger/ceiling.h \

@@ -46,7 +46,7 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
                              "3s", "Give back memory that lay idle this long; or 'never'"},
     [SP_OPTION_PASSTHROUGH] = {"passthrough", PREFIX "PASSTHROUGH", "passthrough", SP_TYPE_SWITCH,
                                "on|off", "off",
-                               "Make the preload pool nothing, for compute-sanitizer"},
+                               "Pool nothing: each block is an allocation of the driver's"},
     [SP_OPTION_RNDV_THRESH] =
         {"rndv_thresh", PREFIX "RNDV_THRESH", "rndv-thresh", SP_TYPE_THRESHOLD, "SIZE|inf|auto",
          "unset", "Smaller messages go eagerly; unset means UCX_RNDV_THRESH, or else auto"},

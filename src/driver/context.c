@@ -14,7 +14,7 @@ void sp_context_before_slow_call(void (*hook)(void *), void *data)
     before_slow_call.data = data;
 }
 
-static void announce_slow_call(void)
+void sp_context_announce_slow_call(void)
 {
     void (*hook)(void *) = before_slow_call.hook;
     before_slow_call.hook = NULL;
@@ -66,7 +66,7 @@ streampool_status_t sp_context_current(sp_context_t *context)
     CUcontext handle = NULL;
     CUresult result = sp_cuda.context_get(&handle);
     if (!handle)
-        announce_slow_call();
+        sp_context_announce_slow_call();
     if (result && result != CUDA_ERROR_DEINITIALIZED) {
         if (!sp_driver_start())
             return STREAMPOOL_ERROR_NO_DRIVER;
@@ -149,7 +149,7 @@ sp_scope_t sp_context_relax(void)
 
 CUresult sp_context_enter(const sp_context_t *context, sp_scope_t *scope)
 {
-    announce_slow_call();
+    sp_context_announce_slow_call();
     *scope = sp_context_relax();
     if (sp_context_is_current(context->id))
         return CUDA_SUCCESS;

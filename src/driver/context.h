@@ -70,6 +70,9 @@ SP_PRIVATE_API CUresult sp_buffer_ask(CUdeviceptr address, unsigned long long id
  */
 SP_PRIVATE_API void sp_context_before_slow_call(void (*hook)(void *), void *data);
 
+/* Calls that hook now, for a step that can take long in no context. */
+void sp_context_announce_slow_call(void);
+
 /* What sp_context_leave() must undo. */
 typedef struct sp_scope {
     bool pushed;

@@ -4,6 +4,7 @@
 #include "base/fork.h"
 #include "base/option.h"
 #include "driver/dlsym.h"
+#include "driver/sanitizer.h"
 
 #include <pthread.h>
 
@@ -83,6 +84,8 @@ static streampool_status_t load(void)
         sp_cuda.context_set = set_context;
         sp_cuda.context_push = push_context;
         sp_cuda.context_pop = pop_context;
+        if (sp_sanitizer_is_attached())
+            sp_sanitizer_quieten(&sp_cuda);
         is_simulated = simulated;
         SP_RELEASE(is_open, true);
     }

@@ -35,6 +35,7 @@
     X(stream_destroy, cuStreamDestroy_v2, CUstream)                                                \
     X(stream_context, cuStreamGetCtx, CUstream, CUcontext *)                                       \
     X(stream_capturing, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                    \
+    X(legacy_capturing, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                    \
     X(capture_info, cuStreamGetCaptureInfo_v2, CUstream, CUstreamCaptureStatus *, cuuint64_t *,    \
       CUgraph *, const CUgraphNode **, size_t *)                                                   \
     X(graph_nodes, cuGraphGetNodes, CUgraph, CUgraphNode *, size_t *)                              \
@@ -76,6 +77,8 @@
     X(host_alloc, cuMemHostAlloc, void **, size_t, unsigned)                                       \
     X(host_free, cuMemFreeHost, void *)                                                            \
     X(pointer_attribute, cuPointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr)          \
+    X(pointer_attributes, cuPointerGetAttributes, unsigned, CUpointer_attribute *, void **,        \
+      CUdeviceptr)                                                                                 \
     X(ipc_export, cuIpcGetMemHandle, CUipcMemHandle *, CUdeviceptr)                                \
     X(ipc_open, cuIpcOpenMemHandle_v2, CUdeviceptr *, CUipcMemHandle, unsigned)                    \
     X(ipc_close, cuIpcCloseMemHandle, CUdeviceptr)

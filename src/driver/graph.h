@@ -12,7 +12,7 @@
 SP_INLINE bool sp_blocking_streams_run(void)
 {
     CUstreamCaptureStatus status;
-    return sp_cuda.stream_capturing(CU_STREAM_LEGACY, &status) == CUDA_SUCCESS;
+    return sp_cuda.legacy_capturing(CU_STREAM_LEGACY, &status) == CUDA_SUCCESS;
 }
 
 /*

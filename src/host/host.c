@@ -5,12 +5,15 @@
 #include "base/log.h"
 #include "base/meta.h"
 #include "base/option.h"
+#include "driver/sanitizer.h"
 #include "host/overflow.h"
 #include "host/pending.h"
 #include "host/state.h"
+#include "store/scrutiny.h"
 
 #include <inttypes.h>
 #include <search.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define ALL_FLAGS                                                                                  \
@@ -27,6 +30,23 @@ static streampool_status_t unlock(streampool_status_t status)
 {
     sp_host_unlock();
     return status;
+}
+
+/* ---- The exit, when compute-sanitizer would take an empty region for a leak ---- */
+
+static atomic_bool exit_has_begun;
+
+static void trim_at_exit(void)
+{
+    exit_has_begun = true;
+    streampool_host_trim();
+}
+
+static void listen_for_exit(void)
+{
+    static atomic_bool listening;
+    if (sp_scrutiny() && !atomic_exchange(&listening, true) && sp_sanitizer_is_attached())
+        atexit(trim_at_exit);
 }
 
 /* ---- Allocating ---- */
@@ -81,6 +101,7 @@ streampool_status_t streampool_host_malloc(void **ptr, size_t size, unsigned fla
         return status ? status : SP_FAIL_HOST_MEMORY();
     *block = (sp_host_block_t){.span.size = size, .id = sp_block_new_id(), .live = true};
     sp_list_init(&block->in_pending);
+    listen_for_exit();
 
     status = lock();
     sp_host_arena_t *arena = sp_host_arena(pool, flags);
@@ -187,7 +208,10 @@ static streampool_status_t release(void *ptr, order_t order)
     } else {
         sp_pending_add(block);
     }
-    return unlock(status);
+    sp_host_unlock();
+    if ((sp_scrutiny() == SP_SCRUTINY_PASSTHROUGH || SP_LOAD(exit_has_begun)) && !in_callback)
+        streampool_host_trim();
+    return status;
 }
 
 streampool_status_t streampool_host_free_async(void *ptr, CUstream stream)

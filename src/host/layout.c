@@ -2,6 +2,7 @@
 
 #include "base/meta.h"
 #include "config.h"
+#include "store/scrutiny.h"
 
 #include <search.h>
 #include <stdio.h>
@@ -34,7 +35,8 @@ static sp_region_t *add_region(sp_host_arena_t *arena, uint64_t size)
 /* A region that the block has to itself, and that later serves others of its size class. */
 static sp_region_t *place_alone(sp_host_arena_t *arena, uint64_t size)
 {
-    size = sp_align_up(size, sp_max(SP_GRAIN, (UINT64_C(1) << sp_high_bit(size)) / 8));
+    if (!sp_scrutiny()) /* a tool takes the end of the region for the block's */
+        size = sp_align_up(size, sp_max(SP_GRAIN, (UINT64_C(1) << sp_high_bit(size)) / 8));
     sp_region_t *best = NULL;
     SP_LIST_EACH (link, &arena->regions) {
         sp_region_t *region = sp_region_at(link);
@@ -139,7 +141,7 @@ static bool adopt_newest(void)
 sp_region_t *sp_layout_place(sp_host_arena_t *arena, uint64_t size, uint64_t *offset)
 {
     *offset = 0;
-    if (size > REGION_STEP)
+    if (size > REGION_STEP || sp_scrutiny())
         return place_alone(arena, size);
     if (!adopt_newest())
         return NULL;

@@ -25,7 +25,9 @@
 #include "pool/ledger/capture.h"
 #include "pool/ledger/ceiling.h"
 #include "pool/ledger/deferred.h"
+#include "pool/ledger/gap.h"
 #include "pool/ledger/pages.h"
+#include "pool/ledger/quarantine.h"
 #include "pool/ledger/reserve.h"
 #include "pool/ledger/slab.h"
 #include "pool/ledger/totals.h"
@@ -58,6 +60,8 @@ struct sp_pool {
     sp_captures_t captures;
     sp_announcements_t announcements;
     sp_loans_t loans;
+    sp_gaps_t gaps;
+    sp_quarantine_t quarantine;
     sp_scraps_t scraps;
     sp_witness_t witness;
     sp_idle_t idle;

@@ -97,6 +97,9 @@ SP_PRIVATE_API void sp_thread_note_switch(void);
 SP_PRIVATE_API sp_pool_t *sp_pool_begin_destroy(unsigned long long id);
 SP_PRIVATE_API void sp_pool_end_destroy(sp_pool_t *pool, bool destroyed);
 
+/* For the preload, before a call that is sure to: spares compute-sanitizer some false leaks. */
+SP_PRIVATE_API void sp_pool_wind_up(unsigned long long id);
+
 /* Notes that the current context has been given peer access to the memory of `owner`. */
 SP_PRIVATE_API streampool_status_t sp_pool_add_accessor(CUcontext owner);
 

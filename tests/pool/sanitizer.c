@@ -119,9 +119,11 @@ TEST(what_is_held_back_is_bounded)
     for (int i = 0; i < 200; i++)
         assert_ok(streampool_free_sync(allocate(4 * MIB, PER_THREAD)));
     assert_in_range(stats().pending_bytes, 56 * MIB, 64 * MIB);
+#ifndef __SANITIZE_THREAD__ /* which is slow, and has nothing to find on one thread */
     for (int i = 0; i < 17000; i++)
         assert_ok(streampool_free_sync(allocate(1, PER_THREAD)));
     assert_int_equal(stats().pending_bytes, 16384 * SP_GRAIN);
+#endif
 }
 
 static int refuse_to_help(size_t size, void *data)

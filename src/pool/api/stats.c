@@ -114,11 +114,8 @@ sp_weight_t sp_block_weigh(const void *ptr)
     const sp_origin_t *origin = sp_block_find_origin(ptr, &block);
     if (!origin)
         return (sp_weight_t){0};
-    sp_pool_t *pool = origin->pool;
-    sp_pool_lock(pool);
-    sp_weight_t weight = {sp_range_size(block), pool->totals.growths + pool->totals.returns};
-    sp_pool_unlock(pool);
-    return weight;
+    const sp_totals_t *totals = &origin->pool->totals;
+    return (sp_weight_t){sp_range_size(block), SP_LOAD(totals->growths) + SP_LOAD(totals->returns)};
 }
 
 streampool_status_t streampool_reset_peaks(void)

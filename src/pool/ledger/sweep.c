@@ -6,6 +6,7 @@
 uint64_t sp_sweep_begin(sp_pool_t *pool)
 {
     SP_ASSERT_SOUND(sp_audit(pool));
+    sp_quarantine_lift(pool);
     sp_parcel_t *swept = &pool->batches.swept;
     SP_LIST_EACH (link, &pool->arenas.all) {
         sp_parcel_pack_all(swept, sp_arena_at(link));

@@ -17,8 +17,8 @@ typedef struct sp_totals {
     uint64_t cached_in_arenas; /* as of each arena's last accounting */
     uint64_t peak_live;
     uint64_t peak_reserved;
-    uint64_t growths; /* how often a slab or some pages were taken, and were given back */
-    uint64_t returns;
+    /* How often a slab or some pages were taken, and were given back. Reading needs no lock. */
+    _Atomic uint64_t growths, returns;
     uint64_t refills;     /* the clock of quiet.h and of ceiling.h */
     uint64_t allocations; /* by arenas, as of their last accounting; another clock of ceiling.h */
     uint64_t failed_allocations;

@@ -56,6 +56,12 @@ sp_use_t *sp_use_of_owner(const sp_range_t *block)
     return use;
 }
 
+streampool_status_t sp_use_quarantine(sp_range_t *block)
+{
+    sp_use_t wanted = {.kind = SP_USE_QUARANTINE};
+    return find_or_add(block, wanted) ? STREAMPOOL_SUCCESS : SP_FAIL_HOST_MEMORY();
+}
+
 sp_use_t *sp_use_lend(sp_range_t *block)
 {
     sp_use_t *use = find_or_add(block, (sp_use_t){.kind = SP_USE_LOANS});
@@ -87,10 +93,15 @@ static bool is_lent(const sp_use_t *use)
     return use->loans;
 }
 
-static bool outlasts_a_wait(const sp_use_t *use)
+bool sp_use_may_queue_work(const sp_use_t *use)
 {
     const sp_capture_t *capture = use->capture;
     return capture ? capture->keepers || !capture->graph_is_gone : is_lent(use);
+}
+
+static bool outlasts_a_wait(const sp_use_t *use)
+{
+    return sp_use_may_queue_work(use) || use->kind == SP_USE_QUARANTINE;
 }
 
 static bool has_not_ended(const sp_use_t *use)

@@ -12,10 +12,11 @@
 #include "pool/ledger/types.h"
 
 typedef enum sp_use_kind {
-    SP_USE_STREAM,  /* ends at a later fence on the stream of `arena` */
-    SP_USE_CONTEXT, /* ends at a later fence on the whole context */
-    SP_USE_GRAPH,   /* ends when `capture` lets go of its memory */
-    SP_USE_LOANS    /* ends with the last of the block's loans */
+    SP_USE_STREAM,    /* ends at a later fence on the stream of `arena` */
+    SP_USE_CONTEXT,   /* ends at a later fence on the whole context */
+    SP_USE_GRAPH,     /* ends when `capture` lets go of its memory */
+    SP_USE_LOANS,     /* ends with the last of the block's loans */
+    SP_USE_QUARANTINE /* ends when the block has been free for a while: see quarantine.h */
 } sp_use_kind_t;
 
 struct sp_use {
@@ -51,8 +52,14 @@ sp_use_t *sp_use_in_graph(sp_range_t *block, sp_capture_t *capture);
 /* The block's use by the capture that allocated the block, or NULL. */
 sp_use_t *sp_use_of_owner(const sp_range_t *block);
 
+/* Notes that the block's free should put the block in quarantine. */
+streampool_status_t sp_use_quarantine(sp_range_t *block);
+
 /* Adds a loan. NULL if host memory ran out. */
 sp_use_t *sp_use_lend(sp_range_t *block);
+
+/* Whether the use is by a graph or a transfer that may yet touch the block. */
+bool sp_use_may_queue_work(const sp_use_t *use);
 
 /* Drops the uses of ended loans and finished graphs. Only the thread that frees the block may. */
 void sp_use_drop_ended(sp_range_t *block);
