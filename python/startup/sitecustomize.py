@@ -1,6 +1,6 @@
 """What `streampool run` does inside a Python program.
 
-It serves --allocators, --no-framework-caches, --per-thread-streams and --stats.
+It serves --allocators, --no-framework-caches, --per-thread-streams, --stats and --stacks.
 Python imports this at start-up, because its folder is on the PYTHONPATH.
 """
 

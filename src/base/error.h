@@ -7,7 +7,7 @@
 #include <streampool/status.h>
 
 enum {
-    SP_ERROR_LENGTH = 512
+    SP_ERROR_LENGTH = 896
 };
 
 /* Keeps the message and the driver's code (or 0) for the caller, and logs the message. */

@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/option.h"
 #include "pool/private.h"
+#include "trace/launcher.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -16,17 +16,6 @@ static atomic_bool allocated_after_a_free;
 static _Atomic uint64_t allocations_before_a_free;
 static _Atomic uint64_t declined;
 static const char *_Atomic last_reason;
-
-static void tell_launcher(char mark)
-{
-    const char *path = secure_getenv(SP_RUN_TALLY_VARIABLE);
-    int file = path ? open(path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC) : -1;
-    if (file < 0)
-        return;
-    if (write(file, &mark, 1) != 1)
-        sp_log(SP_LOG_WARN, "cannot write to %s", path);
-    close(file);
-}
 
 /* Without writing a line that all threads read, once it is set. */
 static void set(atomic_bool *flag)
@@ -45,7 +34,7 @@ static void note_process(void)
     if (SP_LIKELY(SP_LOAD(noted)) || atomic_exchange(&noted, true))
         return;
     SP_STORE(noted_in, getpid());
-    tell_launcher(SP_TALLY_INTERCEPTED);
+    sp_launcher_tell(SP_TALLY_INTERCEPTED, "");
 }
 
 void sp_tally_interception(void)
@@ -85,7 +74,7 @@ __attribute__((destructor)) static void finish(void)
     if (SP_LOAD(noted)) {
         if (SP_LOAD(noted_in) != getpid())
             return;
-        tell_launcher(SP_TALLY_SUMMARISED);
+        sp_launcher_tell(SP_TALLY_SUMMARISED, "");
         if (sp_option_is_on(SP_OPTION_STATS))
             summarise();
     } else if (!getenv(SP_RUN_TALLY_VARIABLE) &&

@@ -8,9 +8,6 @@
 #ifndef SP_PRELOAD_TALLY_H
 #define SP_PRELOAD_TALLY_H
 
-#define SP_TALLY_INTERCEPTED 'i'
-#define SP_TALLY_SUMMARISED 's'
-
 #define SP_TALLY_NOTHING                                                                           \
     "nothing was intercepted: no cudaMalloc or cudaMallocAsync call reached the pool"
 

@@ -229,6 +229,15 @@ typedef struct chunk {
 CUresult chunk_move_to_file(chunk_t *chunk);
 void chunk_release(chunk_t *chunk);
 
+/* ---- addresses.c ---- */
+
+/* Addresses for memory, which cost nothing until they are touched; or 0. */
+uint64_t addresses_take(uint64_t size, uint64_t alignment);
+void addresses_give_back(uint64_t start, uint64_t size);
+
+/* Drops the bytes, and keeps the addresses. */
+void addresses_clear(uint64_t start, uint64_t size);
+
 /* ---- memory.c ---- */
 
 typedef enum memory_kind {
@@ -281,9 +290,6 @@ void memory_discard(allocation_t *allocation);
 /* Count whole pages against a device's capacity. */
 bool memory_take_room(CUdevice device, uint64_t size);
 void memory_give_room_back(CUdevice device, uint64_t size);
-
-/* Host addresses, which cost nothing until they are touched; or 0. */
-uint64_t memory_map_addresses(uint64_t size, uint64_t alignment);
 
 /* Enter a mapping among the allocations, and take it out. */
 CUresult memory_add_mapping(uint64_t start, chunk_t *chunk);

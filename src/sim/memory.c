@@ -1,9 +1,8 @@
-/* Device memory: anonymous mappings, which cost nothing until they are touched. */
+/* Device memory: the allocations, and the room that they take. */
 #include "sim/internal.h"
 
 #include <search.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 static uint64_t capacity = 80 * SP_GIB;
@@ -134,19 +133,6 @@ static void give_room_back(allocation_t *allocation)
 
 /* ---- Allocations ---- */
 
-uint64_t memory_map_addresses(uint64_t size, uint64_t alignment)
-{
-    char *mapping = mmap(NULL, size + alignment, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (mapping == MAP_FAILED)
-        return 0;
-    uint64_t gap = sp_align_up((uintptr_t)mapping, alignment) - (uintptr_t)mapping;
-    if (gap)
-        munmap(mapping, gap);
-    munmap(mapping + gap + size, alignment - gap);
-    return (uintptr_t)mapping + gap;
-}
-
 CUresult memory_add_mapping(uint64_t start, chunk_t *chunk)
 {
     allocation_t *mapping = malloc(sizeof *mapping);
@@ -183,7 +169,7 @@ void memory_discard(allocation_t *allocation)
     if (allocation->kind == MEMORY_DEVICE && allocation->origin.pid)
         close(allocation->origin.file);
     if (allocation->start)
-        munmap(sp_as_pointer(allocation->start), sp_align_up(allocation->size, SIM_PAGE));
+        addresses_give_back(allocation->start, sp_align_up(allocation->size, SIM_PAGE));
     free(allocation->history.accesses);
     free(allocation);
 }
@@ -196,7 +182,7 @@ static void release(allocation_t *allocation)
 
 static CUresult give_addresses(allocation_t *allocation)
 {
-    allocation->start = memory_map_addresses(sp_align_up(allocation->size, SIM_PAGE), SIM_PAGE);
+    allocation->start = addresses_take(sp_align_up(allocation->size, SIM_PAGE), SIM_PAGE);
     sp_list_append(&allocations, &allocation->link);
     if (allocation->start && tsearch(allocation, &by_address, compare))
         return CUDA_SUCCESS;

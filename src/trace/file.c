@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/option.h"
 #include "trace/format.h"
+#include "trace/launcher.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -77,7 +78,7 @@ bool sp_trace_file_pattern(char pattern[STREAMPOOL_OPTION_VALUE_MAX])
     if (strcmp(pattern, "off") != 0)
         return true;
     snprintf(pattern, STREAMPOOL_OPTION_VALUE_MAX, "streampool-%%p.csv");
-    return sp_option_is_on(SP_OPTION_PROFILE);
+    return sp_option_is_on(SP_OPTION_PROFILE) || sp_option_is_on(SP_OPTION_STACKS);
 }
 
 bool sp_trace_file_name(char path[PATH_MAX])
@@ -168,5 +169,7 @@ bool sp_trace_file_create(char path[PATH_MAX], int *log, int *events)
         sp_log(SP_LOG_WARN, "trace: cannot write %s: %s", failed, cause);
     else if (sp_option_is_on(SP_OPTION_PROFILE))
         sp_print("for the profile, run: streampool report %s", path);
+    if (!cause && sp_option_is_on(SP_OPTION_STACKS) && !sp_launcher_tell(SP_TALLY_TRACED, path))
+        sp_print("to see who holds the memory, run: streampool report %s", path);
     return !cause;
 }

@@ -10,6 +10,12 @@
  *     return,ROWS,ADDRESS,SIZE
  *     map,ROWS,ADDRESS,SIZE          the same for pages, which join their neighbours, and may go
  *     unmap,ROWS,ADDRESS,SIZE        in other pieces than they came in; since version 2
+ *     overflow,ROWS,ADDRESS,SIZE     these pages, which also have the two lines above, lie in host
+ *     overflow end,ROWS,ADDRESS,SIZE memory; since version 2, as are the next four kinds
+ *     teardown,ROWS                  the program or a context is ending, and frees what was left
+ *     frame,NUMBER,LANGUAGE,AUTHOR,LINE,"FILE","FUNCTION"
+ *     stack,NUMBER,CALLER,FRAME      both are numbered from 1, in order; see stacks/tree.h
+ *     from,ROWS,STACK                the stack of the allocations after this many rows
  *     add,OPERATION,COUNT,NANOSECONDS,BYTES
  *     elapsed,NANOSECONDS            since the first allocation; the last such line counts
  *
@@ -35,13 +41,18 @@ typedef enum sp_action {
     SP_ACTION_TAKE_SLAB,
     SP_ACTION_RETURN_SLAB,
     SP_ACTION_MAP,
-    SP_ACTION_UNMAP
+    SP_ACTION_UNMAP,
+    SP_ACTION_OVERFLOW,
+    SP_ACTION_OVERFLOW_END,
+    SP_ACTION_TEARDOWN,
+    SP_ACTION_FROM
 } sp_action_t;
 
 static inline const char *sp_action_name(sp_action_t action)
 {
-    static const char *const names[] = {"allocate", "free", "allocate failure", "take", "return",
-                                        "map",      "unmap"};
+    static const char *const names[] = {
+        "allocate", "free",     "allocate failure", "take",     "return", "map",
+        "unmap",    "overflow", "overflow end",     "teardown", "from"};
     return names[action];
 }
 

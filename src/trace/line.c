@@ -38,8 +38,9 @@ void sp_line_draft(sp_line_t *line, uint32_t thread, sp_action_t action, uint64_
                    uint64_t size, uint64_t stream)
 {
     char *text = line->text;
-    line->is_event = action >= SP_ACTION_TAKE_SLAB;
-    if (line->is_event) {
+    line->action = (uint8_t)action;
+    line->address = address;
+    if (action >= SP_ACTION_TAKE_SLAB) {
         text = put_action(text, action);
         line->gap = (uint8_t)(text - line->text);
         text = put_number(put_address(text, address, ','), size, 10, 1, '\n');

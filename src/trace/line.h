@@ -11,13 +11,15 @@
 
 typedef struct sp_line {
     int64_t time;
-    bool is_event;
+    uint64_t address;
+    uint32_t stack; /* of an allocation, or 0 */
+    uint8_t action;
     uint8_t gap; /* where in the text that field goes, with its comma */
     uint8_t length;
-    char text[96];
+    char text[88];
 } sp_line_t;
 
-/* Fills in all of the line but its time. */
+/* Fills in all of the line but its time and its stack. */
 void sp_line_draft(sp_line_t *line, uint32_t thread, sp_action_t action, uint64_t address,
                    uint64_t size, uint64_t stream);
 

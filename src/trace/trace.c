@@ -5,12 +5,16 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/meta.h"
+#include "base/option.h"
 #include "base/spinlock.h"
+#include "trace/stacks/python.h"
+#include "trace/stacks/stacks.h"
 #include "trace/writer.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -30,9 +34,13 @@ typedef struct place {
     sp_line_t line;
 } place_t;
 
+_Static_assert(sizeof(place_t) == SP_CACHE_LINE, "a place takes no second line");
+
 atomic_bool sp_trace_wanted = true;
-static atomic_bool is_on; /* publishes the ring */
-static atomic_bool exiting;
+static atomic_bool is_on;           /* publishes the ring */
+static atomic_bool exit_was_called; /* the program's exit handlers and destructors are running */
+static atomic_bool exiting;         /* and now the library's own has run */
+static atomic_bool is_forgone;
 
 static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER; /* guards the writer */
 
@@ -65,7 +73,7 @@ static void stop(void)
  * Files are full of cancellation points. A write can also raise a signal whose handler calls
  * exit(), and exit handlers take the pool's locks, so the writer's lock has no rank.
  */
-static void with_writer(void (*action)(void))
+static void with_writer(void (*action)(void *), void *data)
 {
     int state = 0;
     if (inside)
@@ -73,7 +81,7 @@ static void with_writer(void (*action)(void))
     inside = true;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
     pthread_mutex_lock(&flush_lock);
-    action();
+    action(data);
     pthread_mutex_unlock(&flush_lock);
     pthread_setcancelstate(state, NULL);
     inside = false;
@@ -124,8 +132,9 @@ static bool write_rows(void)
     return written;
 }
 
-static void write_out(void)
+static void write_out(void *unused)
 {
+    (void)unused;
     sp_total_t totals[SP_OP_COUNT] = {0};
     take_totals(totals);
     if (SP_LOAD(is_on) && !(write_rows() && sp_writer_flush(totals, exiting)))
@@ -134,7 +143,7 @@ static void write_out(void)
 
 static void flush(void)
 {
-    with_writer(write_out);
+    with_writer(write_out, NULL);
 }
 
 /* Other destructors and threads may still follow, so from here on each row is written at once. */
@@ -167,10 +176,17 @@ static void *flush_often(void *unused)
 
 /* ---- Starting ---- */
 
+static void note_exit(void)
+{
+    SP_STORE(exit_was_called, true);
+}
+
 static bool turn_on(void)
 {
     if (!sp_writer_prepare())
         return false;
+    sp_stacks_prepare();
+    atexit(note_exit);
     ring.places = sp_meta_alloc(RING_ROWS * sizeof *ring.places);
     SP_RELEASE(is_on, ring.places != NULL);
     pthread_t thread;
@@ -180,8 +196,9 @@ static bool turn_on(void)
     return false;
 }
 
-static void read_option(void)
+static void read_option(void *unused)
 {
+    (void)unused;
     if (SP_LOAD(sp_trace_wanted) && !SP_LOAD(is_on) && !turn_on())
         stop();
 }
@@ -189,13 +206,19 @@ static void read_option(void)
 int64_t sp_trace_start(void)
 {
     if (sp_trace_may_be_on() && !SP_ACQUIRE(is_on))
-        with_writer(read_option);
+        with_writer(read_option, NULL);
     return sp_trace_clock();
 }
 
 int64_t sp_trace_clock(void)
 {
     return SP_ACQUIRE(is_on) ? sp_now() : 0;
+}
+
+void sp_trace_forgo(void)
+{
+    SP_STORE(is_forgone, true);
+    stop();
 }
 
 /* ---- Recording ---- */
@@ -219,7 +242,7 @@ static bool await_room(uint64_t position)
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
     for (uint64_t step = 0; !has_room(position) && SP_LOAD(is_on); step++) {
         if (pthread_mutex_trylock(&flush_lock) == 0) {
-            write_out();
+            write_out(NULL);
             pthread_mutex_unlock(&flush_lock);
         }
         sp_back_off(step);
@@ -228,22 +251,34 @@ static bool await_room(uint64_t position)
     return SP_LOAD(is_on);
 }
 
-void sp_trace_row(sp_action_t action, uint64_t address, uint64_t size, const void *stream)
+static void add_row(sp_action_t action, uint64_t address, uint64_t size, const void *stream)
 {
     int64_t time = sp_trace_clock();
     if (!time || inside)
         return;
     inside = true;
+    bool allocates = action == SP_ACTION_ALLOCATE || action == SP_ACTION_FAILURE;
+    uint32_t stack = allocates && sp_stacks_are_on() ? sp_stacks_capture() : 0;
     uint64_t position = SP_ADD(ring.claimed, 1);
     if (SP_LIKELY(has_room(position)) || await_room(position)) {
         place_t *place = &ring.places[position % RING_ROWS];
         place->line.time = time;
+        place->line.stack = stack;
         sp_line_draft(&place->line, this_thread(), action, address, size, (uintptr_t)stream);
         SP_RELEASE(place->filled, position + 1);
     }
     inside = false;
     if (exiting)
         flush();
+}
+
+/* What the exit or an interpreter's end frees was still the program's when the program ended. */
+void sp_trace_row(sp_action_t action, uint64_t address, uint64_t size, const void *stream)
+{
+    if (action == SP_ACTION_FREE && SP_ACQUIRE(is_on) &&
+        (SP_LOAD(exit_was_called) || sp_python_is_ending()))
+        add_row(SP_ACTION_TEARDOWN, 0, 0, NULL);
+    add_row(action, address, size, stream);
 }
 
 void sp_trace_add(sp_operation_t operation, uint64_t count, int64_t nanoseconds, uint64_t bytes)
@@ -266,6 +301,32 @@ void sp_trace_allocation(int64_t start, const void *block, uint64_t size, const 
 {
     sp_trace_finish(SP_OP_ALLOCATE, start, block ? size : 0);
     sp_trace_row(block ? SP_ACTION_ALLOCATE : SP_ACTION_FAILURE, (uintptr_t)block, size, stream);
+}
+
+/* ---- Who holds the memory ---- */
+
+typedef struct inquiry {
+    sp_scales_t scales;
+    sp_holders_text_t answer;
+} inquiry_t;
+
+/* The writer knows only of the rows that it has written. */
+static void inquire(void *data)
+{
+    inquiry_t *inquiry = data;
+    write_out(NULL);
+    inquiry->answer = sp_holders_describe(inquiry->scales);
+}
+
+sp_holders_text_t sp_trace_name_holders(sp_scales_t scales)
+{
+    inquiry_t inquiry = {.scales = scales};
+    if (SP_ACQUIRE(is_on) && sp_stacks_are_on())
+        with_writer(inquire, &inquiry);
+    else if (!SP_LOAD(is_forgone) && !sp_option_is_on(SP_OPTION_STACKS))
+        return (sp_holders_text_t){
+            ". To see who holds the memory, start the program with STREAMPOOL_STACKS=on"};
+    return inquiry.answer;
 }
 
 static void forget(void)

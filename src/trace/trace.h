@@ -9,6 +9,7 @@
 
 #include "trace/format.h"
 #include "trace/operation.h"
+#include "trace/stacks/holders.h"
 
 extern atomic_bool sp_trace_wanted __attribute__((visibility("hidden")));
 
@@ -35,5 +36,15 @@ SP_PRIVATE_API void sp_trace_add(sp_operation_t operation, uint64_t count, int64
 
 /* Adds one operation that began at `start`, unless that is 0. */
 SP_PRIVATE_API void sp_trace_finish(sp_operation_t operation, int64_t start, uint64_t bytes);
+
+/*
+ * The end of an out-of-memory message, from its first full stop: who holds the memory, or how to
+ * find that out. Call this with no pool locked. The scales may take no lock.
+ */
+sp_holders_text_t sp_trace_name_holders(sp_scales_t scales);
+
+/* For a process that replays logs: no trace, whatever the options say, and no advice to make one.
+ */
+SP_PRIVATE_API void sp_trace_forgo(void);
 
 #endif

@@ -4,6 +4,8 @@
 #include "base/log.h"
 #include "trace/file.h"
 #include "trace/format.h"
+#include "trace/stacks/holders.h"
+#include "trace/stacks/stacks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,6 +20,8 @@ enum {
     LONGEST_COMMAND = 2000,
     LONGEST_LINE = LONGEST_COMMAND + 32
 };
+
+_Static_assert(4 * SP_FRAME_LONGEST_TEXT + 64 < LONGEST_LINE, "a frame fits, all in quotes");
 
 /* Not stdio's, whose buffer a forked child would write a second time. */
 typedef struct output {
@@ -34,6 +38,9 @@ static struct {
     bool has_new_rows; /* since the last flush */
     output_t log, events;
     uint64_t rows;
+    bool is_in_teardown;             /* which the next allocation ends */
+    uint32_t stack;                  /* of the last allocation */
+    uint32_t last_frame, last_stack; /* that the events have defined */
     int64_t start;
     int64_t midnight; /* as sp_now() would have told it */
     int64_t latest;   /* the last row's microseconds since then, or -1 */
@@ -83,7 +90,8 @@ bool sp_writer_prepare(void)
         return false;
     clock_gettime(CLOCK_REALTIME, &wall);
     localtime_r(&wall.tv_sec, &local);
-    writer.open = writer.has_new_rows = false;
+    writer.open = writer.has_new_rows = writer.is_in_teardown = false;
+    writer.stack = writer.last_frame = writer.last_stack = 0;
     writer.rows = writer.log.used = writer.events.used = 0;
     writer.start = sp_now();
     writer.latest = -1;
@@ -118,6 +126,53 @@ static bool open_files(void)
     return true;
 }
 
+/* ---- Stacks ---- */
+
+/* As the inside of a quoted value, on one line. */
+static const char *escape(const char *text, char escaped[2 * SP_FRAME_LONGEST_TEXT])
+{
+    char *end = escaped;
+    for (; *text; text++) {
+        if (*text == '"')
+            *end++ = '"';
+        *end++ = (char)((unsigned char)*text < ' ' ? '?' : *text);
+    }
+    *end = '\0';
+    return escaped;
+}
+
+static void define_new_stacks(void)
+{
+    char file[2 * SP_FRAME_LONGEST_TEXT];
+    char function[2 * SP_FRAME_LONGEST_TEXT];
+    const sp_tree_t *tree = sp_stacks_lock();
+    while (writer.last_frame + 1 < tree->frame_count) {
+        const sp_frame_t *frame = &tree->frames[++writer.last_frame];
+        print(&writer.events, "frame,%" PRIu32 ",%s,%u,%" PRIu32 ",\"%s\",\"%s\"\n",
+              writer.last_frame, frame->is_python ? "python" : "native", frame->author, frame->line,
+              escape(frame->file, file), escape(frame->function, function));
+    }
+    while (writer.last_stack + 1 < tree->stack_count) {
+        const sp_stack_t *stack = &tree->stacks[++writer.last_stack];
+        print(&writer.events, "stack,%" PRIu32 ",%" PRIu32 ",%" PRIu32 "\n", writer.last_stack,
+              stack->caller, stack->frame);
+    }
+    sp_stacks_unlock();
+}
+
+/* Comes before the row itself. */
+static void note_stack(const sp_line_t *line)
+{
+    if (line->action != SP_ACTION_FAILURE)
+        sp_holders_note(line->address, line->stack);
+    if (line->action == SP_ACTION_FREE || line->stack == writer.stack)
+        return;
+    if (line->stack > writer.last_stack)
+        define_new_stacks();
+    writer.stack = line->stack;
+    print(&writer.events, "from,%" PRIu64 ",%" PRIu32 "\n", writer.rows, writer.stack);
+}
+
 /* ---- Lines ---- */
 
 /* The events come first, so that after a crash every block still has its slab. */
@@ -130,6 +185,9 @@ static void drain_both(void)
 static void print_row(const sp_line_t *line)
 {
     output_t *log = &writer.log;
+    writer.is_in_teardown &= line->action == SP_ACTION_FREE;
+    if (sp_stacks_are_on())
+        note_stack(line);
     if (sizeof log->text - log->used < LONGEST_LINE)
         drain_both();
     /* A thread can be overtaken between reading the clock and taking its place. */
@@ -143,11 +201,20 @@ static void print_row(const sp_line_t *line)
     writer.rows++;
 }
 
+static void print_teardown(void)
+{
+    if (!writer.is_in_teardown)
+        print(&writer.events, "teardown,%" PRIu64 "\n", writer.rows);
+    writer.is_in_teardown = true;
+}
+
 bool sp_writer_add(const sp_line_t *line)
 {
     if (!writer.open && !open_files())
         return false;
-    if (line->is_event)
+    if (line->action == SP_ACTION_TEARDOWN)
+        print_teardown();
+    else if (line->action >= SP_ACTION_TAKE_SLAB)
         print(&writer.events, "%.*s%" PRIu64 ",%.*s", line->gap, line->text, writer.rows,
               line->length - line->gap, line->text + line->gap);
     else

@@ -6,6 +6,7 @@
 #include "cli/support/json.h"
 #include "cli/support/simulator.h"
 #include "cli/support/values.h"
+#include "trace/trace.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -207,8 +208,9 @@ static int run(const cli_arguments_t *arguments)
     if (!read_flags(arguments, &replay))
         return CLI_BAD_USAGE;
     /* A variable that is left over from recording would have us write over what we read. */
-    streampool_set_option("trace", NULL);
+    sp_trace_forgo();
     if (arguments->simulate && sp_driver_open()) {
+        CLI_SIM(sim_keep_no_bytes)();
         lag.stall = CLI_SIM(sim_stall);
         lag.resume = CLI_SIM(sim_resume);
         if (replay.device_size)

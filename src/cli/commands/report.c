@@ -1,69 +1,84 @@
 /* streampool report */
 #include "cli/commands/commands.h"
 #include "cli/report/page.h"
-#include "cli/report/tables.h"
-#include "cli/support/complain.h"
+#include "cli/report/terminal.h"
+#include "cli/support/values.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 enum {
-    HTML
+    HTML,
+    SNAPSHOT,
+    FROM,
+    TO
 };
 
 static const cli_flag_t flags[] = {
     [HTML] = {"html", "PAGE", NULL, "Also write a page with charts to this file"},
+    [SNAPSHOT] = {"snapshot", "FILE", NULL, "Also write a .pickle for PyTorch's memory viewer"},
+    [FROM] = {"from", "TIME", NULL,
+              "List what was allocated from this time on and not freed: 2.5s, 300ms or 25%"},
+    [TO] = {"to", "TIME", NULL, "Where that window ends, if not at the last allocation"},
 };
 
-/* ---- The terminal ---- */
+/* ---- Flags ---- */
 
-static void print_text(const char *text)
+#define FLAG(flag) ((cli_value_t){flags[flag].name, values[flag]})
+
+static bool read_bound(cli_value_t value, bound_t *bound)
 {
-    char printable[CSV_LONGEST_LINE + 1];
-    snprintf(printable, sizeof printable, "%s", text);
-    puts(cli_make_printable(printable));
+    static const struct {
+        const char *name;
+        double scale, most;
+    } units[] = {{"%", 0.01, 1},    {"", 1e9, 1e18},     {"s", 1e9, 1e18},   {"ms", 1e6, 1e18},
+                 {"us", 1e3, 1e18}, {"min", 6e10, 1e18}, {"h", 3.6e12, 1e18}};
+    if (!value.text)
+        return true;
+    char *unit = NULL;
+    double number = strtod(value.text, &unit);
+    bool has_number = unit != value.text && number >= 0;
+    unit += strspn(unit, " ");
+    for (size_t i = 0; has_number && i < SP_COUNT(units); i++) {
+        *bound = (bound_t){true, *unit == '%', number * units[i].scale};
+        if (strcasecmp(unit, units[i].name) == 0 && bound->value <= units[i].most)
+            return true;
+    }
+    return CLI_BAD_VALUE(value, "%s",
+                         "expected a time since the log's start, in us, ms, s, min or h, or a "
+                         "share of the log up to 100%");
 }
-
-static void print_table(const table_t *table)
-{
-    int widths[TABLE_COLUMNS] = {0};
-    for (size_t row = 0; row < table->rows; row++)
-        for (size_t column = 0; column < table->columns; column++)
-            widths[column] =
-                (int)sp_max((uint64_t)widths[column], strlen(table->cells[row][column]));
-    for (size_t row = 0; row < table->rows; row++)
-        for (size_t column = 0; column < table->columns; column++)
-            printf(column ? "  %*s" : "\n%-*s", widths[column], table->cells[row][column]);
-    putchar('\n');
-}
-
-static void print_picture(const picture_t *picture)
-{
-    summary_t summary;
-    table_t table;
-    print_text(picture->path);
-    if (*picture->command)
-        print_text(picture->command);
-    summary_write(&summary, picture);
-    for (size_t i = 0; i < summary.count; i++)
-        puts(summary.lines[i]);
-    table_of_operations(&table, picture);
-    print_table(&table);
-    table_of_threads(&table, picture);
-    print_table(&table);
-}
-
-/* ---- The page. It is made in memory, so that a bad log leaves an older page as it was. ---- */
 
 /* `--html a.csv b.csv` is an easy slip. */
-static bool may_write(const char *path)
+static bool has_ending(cli_value_t path, const char *usual, const char *other)
 {
-    const char *extension = strrchr(path, '.');
-    if (extension && (!strcasecmp(extension, ".html") || !strcasecmp(extension, ".htm")))
+    const char *ending = path.text ? strrchr(path.text, '.') : usual;
+    if (ending && (!strcasecmp(ending, usual) || !strcasecmp(ending, other)))
         return true;
-    return CLI_FAIL(false, "--html: '%s' does not end in .html", path);
+    return CLI_FAIL(false, "--%s: '%s' does not end in %s", path.flag, path.text, usual);
+}
+
+static bool read_flags(const cli_arguments_t *arguments, brief_t *brief)
+{
+    const char *const *values = arguments->values;
+    if (!has_ending(FLAG(HTML), ".html", ".htm") || !has_ending(FLAG(SNAPSHOT), ".pickle", ".pkl"))
+        return false;
+    if (!*arguments->operands)
+        return CLI_FAIL(false, "report needs a log: streampool report [options] FILE...");
+    if (values[SNAPSHOT] && arguments->operands[1])
+        return CLI_FAIL(false, "--snapshot takes one log at a time");
+    return read_bound(FLAG(FROM), &brief->from) && read_bound(FLAG(TO), &brief->to);
+}
+
+/* ---- Files. A bad log leaves an older page or snapshot as it was. ---- */
+
+static bool cannot_write(const char *path)
+{
+    return CLI_FAIL(false, "cannot write %s: %s", path, strerror(errno));
 }
 
 static bool save(const char *path, const char *text, size_t size)
@@ -72,16 +87,38 @@ static bool save(const char *path, const char *text, size_t size)
     bool written = file && fwrite(text, 1, size, file) == size;
     if (file && fclose(file) != 0)
         written = false;
-    return written || CLI_FAIL(false, "cannot write %s: %s", path, strerror(errno));
+    return written || cannot_write(path);
+}
+
+/* A snapshot is as long as its log, so it is made beside its place, and not in memory. */
+static picture_t *draw_with_snapshot(const char *log, brief_t brief, const char *path)
+{
+    char draft[PATH_MAX];
+    snprintf(draft, sizeof draft, "%s.%d.part", path, getpid());
+    if (!(brief.snapshot = fopen(draft, "wxe"))) {
+        cannot_write(path);
+        return NULL;
+    }
+    picture_t *picture = picture_draw(log, brief);
+    bool written = !ferror(brief.snapshot);
+    written &= fclose(brief.snapshot) == 0;
+    if (picture && written && rename(draft, path) == 0)
+        return picture;
+    if (picture) {
+        cannot_write(path);
+        picture_destroy(picture);
+    }
+    unlink(draft);
+    return NULL;
 }
 
 static int run(const cli_arguments_t *arguments)
 {
     const char *page_path = arguments->values[HTML];
-    if (page_path && !may_write(page_path))
+    const char *snapshot_path = arguments->values[SNAPSHOT];
+    brief_t brief = {0};
+    if (!read_flags(arguments, &brief))
         return CLI_BAD_USAGE;
-    if (!*arguments->operands)
-        return CLI_FAIL(CLI_BAD_USAGE, "report needs a log: streampool report [options] FILE...");
     char *text = NULL;
     size_t size = 0;
     FILE *page = open_memstream(&text, &size);
@@ -91,13 +128,14 @@ static int run(const cli_arguments_t *arguments)
     bool complete = true;
     page_begin(page);
     for (char **path = arguments->operands; *path; path++) {
-        picture_t *picture = picture_draw(*path);
+        picture_t *picture = snapshot_path ? draw_with_snapshot(*path, brief, snapshot_path)
+                                           : picture_draw(*path, brief);
         complete &= picture != NULL;
         if (!picture)
             continue;
         fputs(path == arguments->operands ? "" : "\n", stdout);
-        print_picture(picture);
-        page_add(page, picture);
+        terminal_print(stdout, picture);
+        complete &= !page_path || page_add(page, picture);
         picture_destroy(picture);
     }
     page_end(page);
@@ -113,7 +151,8 @@ const cli_command_t cli_report = {
     .name = "report",
     .operands = "FILE...",
     .flags_may_follow = true,
-    .summary = "Show where the time and the memory of allocation logs went; needs no GPU",
+    .summary =
+        "Show who holds the memory in allocation logs, and where the time went; needs no GPU",
     .flags = flags,
     .flag_count = SP_COUNT(flags),
     .run = run,

@@ -1,18 +1,22 @@
 /* streampool run */
 #include "base/option.h"
 #include "cli/commands/commands.h"
+#include "cli/report/terminal.h"
 #include "cli/support/complain.h"
 #include "cli/support/installed.h"
 #include "cli/support/supervise.h"
 #include "preload/tally.h"
 #include "trace/file.h"
+#include "trace/launcher.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -79,9 +83,15 @@ static bool prepare_loader(bool simulate)
                          add_path("LD_LIBRARY_PATH", ":;", dirname(path), true));
 }
 
+/* Whether the launcher stays, to speak once the command has ended. */
+static bool has_the_last_word(void)
+{
+    return sp_option_is_on(SP_OPTION_STATS) || sp_option_is_on(SP_OPTION_STACKS);
+}
+
 static bool prepare_python(const cli_arguments_t *arguments)
 {
-    bool needs_startup = sp_option_is_on(SP_OPTION_STATS);
+    bool needs_startup = has_the_last_word();
     for (size_t i = 0; i < SP_COUNT(switches); i++) {
         if (!arguments->values[switches[i].flag])
             continue;
@@ -127,16 +137,21 @@ static int execute(char **command)
     return CLI_FAIL(status, "cannot run '%s': %s", command[0], strerror(errno));
 }
 
-static void report_tally(FILE *tally, int wait_status)
+/* ---- After the command ---- */
+
+static void report_holders(const char *log)
 {
-    int status = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0;
-    bool ran = status != CLI_NOT_FOUND && status != CLI_CANNOT_EXECUTE;
-    size_t intercepted = 0;
-    size_t summarised = 0;
-    for (int mark; (mark = getc(tally)) != EOF;) {
-        intercepted += mark == SP_TALLY_INTERCEPTED;
-        summarised += mark == SP_TALLY_SUMMARISED;
-    }
+    picture_t *picture = picture_draw(log, (brief_t){0});
+    if (!picture)
+        return;
+    fputc('\n', stderr);
+    terminal_print_briefly(stderr, picture);
+    cli_complain("for more, run: streampool report %s", log);
+    picture_destroy(picture);
+}
+
+static void report_interceptions(size_t intercepted, size_t summarised, bool ran)
+{
     if (sp_option_is_on(SP_OPTION_PASSTHROUGH))
         cli_complain("nothing was intercepted, since --passthrough is on");
     else if (!intercepted && ran)
@@ -147,22 +162,70 @@ static void report_tally(FILE *tally, int wait_status)
                      intercepted - summarised, intercepted);
 }
 
-static int execute_and_tally(char **command)
+static void report_tally(FILE *tally, int wait_status)
+{
+    int status = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0;
+    bool ran = status != CLI_NOT_FOUND && status != CLI_CANNOT_EXECUTE;
+    size_t intercepted = 0;
+    size_t summarised = 0;
+    size_t traced = 0;
+    char *mark = NULL;
+    for (size_t capacity = 0; getdelim(&mark, &capacity, '\0', tally) > 0;) {
+        intercepted += *mark == SP_TALLY_INTERCEPTED;
+        summarised += *mark == SP_TALLY_SUMMARISED;
+        traced += *mark == SP_TALLY_TRACED;
+        if (*mark == SP_TALLY_TRACED)
+            report_holders(mark + 1);
+    }
+    free(mark);
+    if (sp_option_is_on(SP_OPTION_STATS))
+        report_interceptions(intercepted, summarised, ran);
+    else if (!traced && ran)
+        cli_complain("no stacks were written: no allocation reached the pool, or the program was "
+                     "killed at once");
+}
+
+/*
+ * A file in the temporary folder comes first, since a process in a container of its own cannot
+ * reach ours through /proc. The first byte shows that the disk has room.
+ */
+static FILE *create_tally(char path[PATH_MAX], bool *has_name)
 {
     const char *folder = getenv("TMPDIR");
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/streampool-XXXXXX", folder && *folder == '/' ? folder : "/tmp");
+    snprintf(path, PATH_MAX, "%s/streampool-XXXXXX", folder && *folder == '/' ? folder : "/tmp");
     int file = mkostemp(path, O_CLOEXEC);
-    if (file < 0)
-        return CLI_FAIL(CLI_FAILED, "--stats: cannot create %s: %s", path, strerror(errno));
-    FILE *tally = fdopen(file, "r");
+    if ((*has_name = file >= 0 && write(file, "", 1) == 1))
+        return fdopen(file, "r");
+    if (file >= 0) {
+        unlink(path);
+        close(file);
+    }
+    file = memfd_create(SP_TALLY_MEMORY_FILE, MFD_CLOEXEC);
+    snprintf(path, PATH_MAX, "/proc/%d/fd/%d", getpid(), file);
+    return file < 0 ? NULL : fdopen(file, "r");
+}
+
+static int execute_and_tally(char **command)
+{
+    char path[PATH_MAX];
+    bool has_name = false;
+    FILE *tally = create_tally(path, &has_name);
     bool ready = tally && setenv(SP_RUN_TALLY_VARIABLE, path, 1) == 0;
     int wait_status = ready ? cli_supervise(execute, command) : -1;
     if (wait_status < 0)
         cli_complain("cannot start '%s': %s", command[0], strerror(errno));
-    else
+    if (has_name)
+        unlink(path);
+    if (wait_status >= 0) {
+        /* A long trace takes a while to read, and the user may not want to wait. */
+        sigset_t stops;
+        sigemptyset(&stops);
+        sigaddset(&stops, SIGINT);
+        sigaddset(&stops, SIGTERM);
+        if (sp_option_is_on(SP_OPTION_STACKS))
+            sigprocmask(SIG_UNBLOCK, &stops, NULL);
         report_tally(tally, wait_status);
-    unlink(path);
+    }
     if (tally)
         fclose(tally);
     return wait_status < 0 ? CLI_FAILED : cli_imitate_exit(wait_status);
@@ -180,7 +243,7 @@ static int run(const cli_arguments_t *arguments)
     if (!prepare_loader(arguments->simulate) || !prepare_python(arguments))
         return CLI_FAILED;
     /* With nothing to say afterwards, become the command. */
-    if (!sp_option_is_on(SP_OPTION_STATS))
+    if (!has_the_last_word())
         return execute(arguments->operands);
     return execute_and_tally(arguments->operands);
 }

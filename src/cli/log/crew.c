@@ -1,8 +1,12 @@
 #include "cli/log/crew.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
+
+/* By default each thread would take 8 MiB of addresses for its stack, and 64 MiB for its heap. */
+#define STACK_SIZE (512 * SP_KIB)
 
 typedef struct crew_member {
     crew_t *crew;
@@ -31,10 +35,21 @@ static void *work(void *argument)
 
 void crew_init(crew_t *crew, crew_turn_t turn, void *data)
 {
+    mallopt(M_ARENA_MAX, 1); /* threads that take turns cannot contend */
     crew->turn = turn;
     crew->data = data;
     crew->count = 0;
     sem_init(&crew->done, 0, 0);
+}
+
+static int start(member_t *member)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    int error = pthread_create(&member->thread, &attributes, work, member);
+    pthread_attr_destroy(&attributes);
+    return error;
 }
 
 bool crew_hire(crew_t *crew, uint32_t count)
@@ -45,7 +60,7 @@ bool crew_hire(crew_t *crew, uint32_t count)
             return false;
         *member = (member_t){.crew = crew, .number = crew->count};
         sem_init(&member->go, 0, 0);
-        int error = pthread_create(&member->thread, NULL, work, member);
+        int error = start(member);
         if (error) {
             free(member);
             errno = error;

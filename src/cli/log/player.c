@@ -13,8 +13,7 @@
 #include <string.h>
 
 enum {
-    STEPS_PER_BATCH = 16384,
-    MOST_STREAMS = 4096
+    STEPS_PER_BATCH = 16384
 };
 
 /* A step, made ready so that only the allocator's work is timed. */
@@ -33,8 +32,8 @@ struct player {
     void *watch_data;
     bool has_played;
     crew_t crew;
-    index_t stream_numbers; /* by logged handle */
-    CUstream own_streams[MOST_STREAMS];
+    sp_index_t stream_numbers; /* by logged handle */
+    CUstream own_streams[PLAYER_MOST_STREAMS];
 
     /* Of the pass that is being played. */
     script_t script;
@@ -94,13 +93,14 @@ static bool find_stream(player_t *player, uint64_t logged, CUstream *stream)
         *stream = *stream ? *stream : CU_STREAM_LEGACY;
         return true;
     }
-    uint32_t number = index_find(&player->stream_numbers, logged);
-    if (number == INDEX_NONE) {
+    uint32_t number = sp_index_find(&player->stream_numbers, logged);
+    if (number == SP_INDEX_NONE) {
         log_reader_t *reader = &player->script.reader;
-        if ((number = (uint32_t)player->stream_numbers.count) == MOST_STREAMS)
-            return log_fail(reader, "there are over %d streams; try --streams one", MOST_STREAMS);
+        if ((number = (uint32_t)player->stream_numbers.count) == PLAYER_MOST_STREAMS)
+            return log_fail(reader, "there are over %d streams; try --streams one",
+                            PLAYER_MOST_STREAMS);
         if (sp_driver_open()->stream_create(&player->own_streams[number], CU_STREAM_NON_BLOCKING) ||
-            !index_add(&player->stream_numbers, logged, number))
+            !sp_index_add(&player->stream_numbers, logged, number))
             return log_fail(reader, "cannot create a stream");
     }
     *stream = player->own_streams[number];
@@ -140,7 +140,7 @@ static bool queue(player_t *player, const step_t *step)
         !find_stream(player, step->stream, &move->stream))
         return false;
     if (step->slot == player->slot_count) {
-        if (!ARRAY_MAKE_ROOM(player->blocks, player->slot_count))
+        if (!SP_ARRAY_MAKE_ROOM(player->blocks, player->slot_count))
             return log_fail(&player->script.reader, "out of memory");
         player->blocks[player->slot_count++] = NULL;
     }
@@ -219,7 +219,7 @@ void player_destroy(player_t *player)
     crew_destroy(&player->crew);
     for (size_t i = 0; i < player->stream_numbers.count; i++)
         sp_driver_open()->stream_destroy(player->own_streams[i]);
-    index_destroy(&player->stream_numbers);
+    sp_index_destroy(&player->stream_numbers);
     free(player->blocks);
     free(player);
 }

@@ -13,6 +13,10 @@
 extern "C" {
 #endif
 
+enum {
+    PLAYER_MOST_STREAMS = 4096
+};
+
 struct CUstream_st;
 struct script;
 struct step;

@@ -15,7 +15,7 @@ enum {
 bool script_open(script_t *script, const char *path, bool quiet)
 {
     *script = (script_t){.reader = {.path = path, .quiet = quiet},
-                         .spare_slot = INDEX_NONE,
+                         .spare_slot = SP_INDEX_NONE,
                          .next_progress = sp_now() + 2 * SP_SECOND};
     struct stat status;
     if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
@@ -54,10 +54,10 @@ static void advance_time(script_t *script, const log_row_t *row)
 
 static bool number_thread(script_t *script, uint64_t id, uint32_t *number)
 {
-    if ((*number = index_find(&script->threads, id)) != INDEX_NONE)
+    if ((*number = sp_index_find(&script->threads, id)) != SP_INDEX_NONE)
         return true;
-    if (!ARRAY_MAKE_ROOM(script->thread_ids, script->thread_count) ||
-        !index_add(&script->threads, id, script->thread_count))
+    if (!SP_ARRAY_MAKE_ROOM(script->thread_ids, script->thread_count) ||
+        !sp_index_add(&script->threads, id, script->thread_count))
         return false;
     script->thread_ids[ *number = script->thread_count++] = id;
     return true;
@@ -65,10 +65,10 @@ static bool number_thread(script_t *script, uint64_t id, uint32_t *number)
 
 static bool begin_block(script_t *script, step_t *step)
 {
-    if (script->spare_slot != INDEX_NONE) {
+    if (script->spare_slot != SP_INDEX_NONE) {
         step->slot = script->spare_slot;
         script->spare_slot = script->blocks[step->slot].slot;
-    } else if (ARRAY_MAKE_ROOM(script->blocks, script->slot_count)) {
+    } else if (SP_ARRAY_MAKE_ROOM(script->blocks, script->slot_count)) {
         step->slot = script->slot_count++;
     } else {
         return false;
@@ -79,7 +79,7 @@ static bool begin_block(script_t *script, step_t *step)
         script->peak_live_bytes = script->live_bytes;
         script->peak_row = script->rows;
     }
-    return index_add(&script->slots, step->pointer, step->slot);
+    return sp_index_add(&script->slots, step->pointer, step->slot);
 }
 
 /* The allocation's size counts, whatever the free's row says. */
@@ -92,7 +92,7 @@ static void end_block(script_t *script, step_t *step)
     script->live_bytes -= block->size;
     *block = (step_t){.slot = script->spare_slot};
     script->spare_slot = step->slot;
-    index_remove(&script->slots, step->pointer);
+    sp_index_remove(&script->slots, step->pointer);
 }
 
 static void note_odd_row(script_t *script, uint64_t *count)
@@ -121,7 +121,7 @@ bool script_next(script_t *script, step_t *step)
     while (next_row(script)) {
         const log_row_t *row = &script->held;
         *step = (step_t){row->action,
-                         index_find(&script->slots, row->pointer),
+                         sp_index_find(&script->slots, row->pointer),
                          .pointer = row->pointer,
                          .size = row->size,
                          .stream = row->stream,
@@ -133,7 +133,7 @@ bool script_next(script_t *script, step_t *step)
         step->origin = step->thread;
         if (row->action == SP_ACTION_FAILURE)
             return true;
-        if (step->slot != INDEX_NONE) {
+        if (step->slot != SP_INDEX_NONE) {
             /* If it allocates a live address again, the free was not logged: that comes first. */
             if ((script->is_holding = row->action == SP_ACTION_ALLOCATE))
                 note_odd_row(script, &script->repeats);
@@ -158,8 +158,8 @@ void script_close(script_t *script)
                      "first; are rows missing, or out of order?",
                      script->reader.path, script->first_odd_line, script->strays, script->repeats);
     log_close(&script->reader);
-    index_destroy(&script->slots);
-    index_destroy(&script->threads);
+    sp_index_destroy(&script->slots);
+    sp_index_destroy(&script->threads);
     free(script->thread_ids);
     free(script->blocks);
 }

@@ -5,7 +5,7 @@
 #ifndef SP_CLI_LOG_SCRIPT_H
 #define SP_CLI_LOG_SCRIPT_H
 
-#include "cli/log/index.h"
+#include "base/index.h"
 #include "cli/log/rows.h"
 
 typedef struct step {
@@ -34,7 +34,7 @@ typedef struct script {
     step_t *blocks; /* by slot: each live block's allocation, and a size of 0 for the rest */
     uint32_t slot_count;
 
-    index_t slots, threads;
+    sp_index_t slots, threads;
     uint32_t spare_slot;
     int64_t clock; /* the latest row's time of day */
     log_row_t held;

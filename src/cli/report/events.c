@@ -65,36 +65,93 @@ static bool add_total(picture_t *picture, const char *name, const uint64_t *numb
     return true;
 }
 
-bool events_next(events_t *events, picture_t *picture, slab_event_t *event)
+/* ---- Lines. Each of these gets the fields after the first. ---- */
+
+static bool read_event(events_t *events, const sp_tree_t *tree, char *const *fields, size_t count,
+                       event_t *event)
+{
+    uint64_t numbers[3] = {0};
+    if (event->action == SP_ACTION_TEARDOWN) {
+        if (!read_numbers(fields, count, numbers, 1))
+            return fail(events, "a teardown needs a row");
+    } else if (event->action == SP_ACTION_FROM) {
+        if (!read_numbers(fields, count, numbers, 2) || numbers[1] >= tree->stack_count)
+            return fail(events, "this needs a row, and a stack from an earlier line");
+        event->stack = (uint32_t)numbers[1];
+    } else if (!read_numbers(fields, count, numbers, 3) || numbers[2] - 1 >= SP_RANGE_LIMIT ||
+               numbers[1] + numbers[2] < numbers[1]) {
+        return fail(events, "a slab or some pages need a row, an address and a size");
+    }
+    event->rows = numbers[0];
+    event->memory = (extent_t){numbers[1], numbers[2], 0};
+    return true;
+}
+
+static bool read_frame(events_t *events, sp_tree_t *tree, char *const *fields, size_t count)
+{
+    uint64_t number = 0;
+    uint64_t numbers[2];
+    if (count < 6 || !csv_number(fields[0], 10, &number) || number != tree->frame_count ||
+        !read_numbers(fields + 2, 2, numbers, 2) || numbers[0] >= SP_AUTHOR_COUNT ||
+        numbers[1] > UINT32_MAX)
+        return fail(events, "a frame needs the next number, a language, an author, a line, a file "
+                            "and a function");
+    sp_frame_t frame = {fields[5], fields[4], (uint32_t)numbers[1], (sp_author_t)numbers[0],
+                        .is_python = strcmp(fields[1], "python") == 0};
+    return sp_tree_add_frame(tree, frame) || fail(events, "out of memory");
+}
+
+static bool read_stack(events_t *events, sp_tree_t *tree, char *const *fields, size_t count)
+{
+    uint64_t numbers[3];
+    if (!read_numbers(fields, count, numbers, 3) || numbers[0] != tree->stack_count ||
+        numbers[1] >= tree->stack_count || numbers[2] >= tree->frame_count)
+        return fail(events, "a stack needs the next number, and a caller and a frame from earlier "
+                            "lines");
+    if (tree->stacks[numbers[1]].depth == SP_STACK_MOST_FRAMES)
+        return fail(events, "the stack is too deep");
+    return sp_tree_add_stack(tree, (uint32_t)numbers[1], (uint32_t)numbers[2]) ||
+           fail(events, "out of memory");
+}
+
+/* For the kinds of line that have no place among the log's rows. */
+static bool read_other(events_t *events, picture_t *picture, const char *kind, char *const *fields,
+                       size_t count)
+{
+    uint64_t numbers[3];
+    if (strcmp(kind, "frame") == 0)
+        return read_frame(events, &picture->tree, fields, count);
+    if (strcmp(kind, "stack") == 0)
+        return read_stack(events, &picture->tree, fields, count);
+    if (strcmp(kind, "add") == 0) {
+        if (!count || !read_numbers(fields + 1, count - 1, numbers, 3))
+            return fail(events, "a total needs a name and three numbers");
+        return add_total(picture, fields[0], numbers) || fail(events, "the total is too large");
+    }
+    if (strcmp(kind, "elapsed") == 0) {
+        if (!read_numbers(fields, count, numbers, 1))
+            return fail(events, "the time is not a number");
+        picture->elapsed = (int64_t)sp_min(numbers[0], INT64_MAX);
+    }
+    return true;
+}
+
+bool events_next(events_t *events, picture_t *picture, event_t *event)
 {
     while (next_line(events)) {
         char *fields[CSV_MOST_FIELDS];
-        uint64_t numbers[3];
         if (strncmp(events->csv.text, "command,", strlen("command,")) == 0) {
             snprintf(picture->command, sizeof picture->command, "%s",
                      events->csv.text + strlen("command,"));
             continue;
         }
         size_t count = csv_split(events->csv.text, ',', fields);
-        for (sp_action_t action = SP_ACTION_TAKE_SLAB; action <= SP_ACTION_UNMAP; action++) {
-            if (strcmp(fields[0], sp_action_name(action)) != 0)
-                continue;
-            if (!read_numbers(fields + 1, count - 1, numbers, 3) ||
-                numbers[2] - 1 >= SP_RANGE_LIMIT || numbers[1] + numbers[2] < numbers[1])
-                return fail(events, "a slab or some pages need a row, an address and a size");
-            *event = (slab_event_t){action, numbers[0], {numbers[1], numbers[2], 0}};
-            return true;
-        }
-        if (strcmp(fields[0], "add") == 0) {
-            if (count < 2 || !read_numbers(fields + 2, count - 2, numbers, 3))
-                return fail(events, "a total needs a name and three numbers");
-            if (!add_total(picture, fields[1], numbers))
-                return fail(events, "the total is too large");
-        } else if (strcmp(fields[0], "elapsed") == 0) {
-            if (!read_numbers(fields + 1, count - 1, numbers, 1))
-                return fail(events, "the time is not a number");
-            picture->elapsed = (int64_t)sp_min(numbers[0], INT64_MAX);
-        }
+        /* From the last kind, which is the commonest. */
+        for (event->action = SP_ACTION_FROM; event->action >= SP_ACTION_TAKE_SLAB; event->action--)
+            if (strcmp(fields[0], sp_action_name(event->action)) == 0)
+                return read_event(events, &picture->tree, fields + 1, count - 1, event);
+        if (!read_other(events, picture, fields[0], fields + 1, count - 1))
+            return false;
     }
     return false;
 }

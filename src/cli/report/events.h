@@ -6,11 +6,12 @@
 
 #include <limits.h>
 
-typedef struct slab_event {
+typedef struct event {
     sp_action_t action;
-    uint64_t rows; /* of the log that came before it */
-    extent_t slab;
-} slab_event_t;
+    uint64_t rows;   /* of the log that came before it */
+    extent_t memory; /* of a slab or some pages */
+    uint32_t stack;  /* of SP_ACTION_FROM */
+} event_t;
 
 typedef struct events {
     char path[PATH_MAX];
@@ -20,8 +21,8 @@ typedef struct events {
 
 bool events_open(events_t *events, const char *log_path);
 
-/* Reads up to the next slab, putting what else it meets in the picture. False at the end. */
-bool events_next(events_t *events, picture_t *picture, slab_event_t *event);
+/* Reads up to the next event, putting what else it meets in the picture. False at the end. */
+bool events_next(events_t *events, picture_t *picture, event_t *event);
 
 void events_close(events_t *events);
 

@@ -1,10 +1,10 @@
 #include "cli/report/page.h"
 
 #include "cli/report/charts.h"
+#include "cli/report/flame.h"
+#include "cli/report/html.h"
 #include "cli/report/tables.h"
-#include "cli/support/complain.h"
-
-#include <string.h>
+#include "cli/report/verdict.h"
 
 static const char head[] =
     "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
@@ -27,30 +27,55 @@ static const char head[] =
     "th, td { text-align: right; padding: .15em 0 .15em 1.6em; "
     "border-bottom: 1px solid var(--faint) }\n"
     "tr > :first-child { text-align: left; padding-left: 0 }\n"
+    ".named { margin: .3em 0 .6em } .named tr > * { text-align: right; white-space: nowrap }\n"
+    ".named tr > :last-child { text-align: left; white-space: normal; overflow-wrap: anywhere }\n"
+    "strong { display: block; margin: .3em 0; overflow-wrap: anywhere }\n"
+    "details { margin: .3em 0 } summary { cursor: pointer }\n"
+    ".flame rect { stroke: var(--paper); stroke-width: .6 } .flame g:hover rect { opacity: .7 }\n"
+    ".flame text { font: 11.5px monospace; fill: #1d2430 }\n"
+    ".python { fill: #f5a962 } .native { fill: #ecd575 } .package { fill: #a5d3a0 } "
+    ".framework { fill: #c9ced6 }\n"
     "</style>\n";
 
-/* Every string that a user could have chosen goes through here. */
-static void put_text(FILE *page, const char *tag, const char *text)
+static void put_table(FILE *page, const table_t *table)
 {
-    char printable[CSV_LONGEST_LINE + 1];
-    snprintf(printable, sizeof printable, "%s", text);
-    fprintf(page, "<%s>", tag);
-    for (const char *c = cli_make_printable(printable); *c; c++)
-        fprintf(page, strchr("<>&\"'", *c) ? "&#%d;" : "%c", *c);
-    fprintf(page, "</%s>\n", tag);
-}
-
-static void put_table(FILE *page, const char *title, const table_t *table)
-{
-    put_text(page, "h2", title);
-    fputs("<table>\n", page);
+    fputs(table->has_names ? "<table class=\"named\">\n" : "<table>\n", page);
     for (size_t row = 0; row < table->rows; row++) {
         fputs("<tr>", page);
         for (size_t column = 0; column < table->columns; column++)
-            put_text(page, row ? "td" : "th", table->cells[row][column]);
+            html_put(page, row ? "td" : "th", table->cells[row][column]);
+        if (table->has_names)
+            html_put(page, row ? "td" : "th", table->names[row].text);
         fputs("</tr>\n", page);
     }
     fputs("</table>\n", page);
+}
+
+/* The first census is open, and also has a graph of every frame. The others open at a click. */
+static bool put_census(FILE *page, const picture_t *picture, occasion_t occasion, bool is_first)
+{
+    const census_t *census = &picture->censuses[occasion];
+    bool has_graph = census->by_site && census->blocks;
+    char title[VERDICT_LINE];
+    table_t table;
+    verdict_title(title, picture, occasion);
+    table_of_holders(&table, picture, occasion);
+    fputs(is_first ? "<details open>\n" : "<details>\n", page);
+    html_put(page, "summary", title);
+    put_table(page, &table);
+    if (has_graph && is_first)
+        html_put(page, "p",
+                 "Each frame lies under its caller, and is as wide as its live bytes. Your Python "
+                 "is orange, native code yellow, packages green and frameworks grey. Point at a "
+                 "frame for its path.");
+    bool drawn = !has_graph || flame_draw(page, census, &picture->tree, false);
+    if (drawn && has_graph && is_first) {
+        fputs("<details>\n<summary>With the insides of frameworks</summary>\n", page);
+        drawn = flame_draw(page, census, &picture->tree, true);
+        fputs("</details>\n", page);
+    }
+    fputs("</details>\n", page);
+    return drawn;
 }
 
 void page_begin(FILE *page)
@@ -58,28 +83,39 @@ void page_begin(FILE *page)
     fputs(head, page);
 }
 
-void page_add(FILE *page, const picture_t *picture)
+bool page_add(FILE *page, const picture_t *picture)
 {
+    verdict_t verdict;
     summary_t summary;
     table_t operations;
     table_t threads;
+    verdict_reach(&verdict, picture);
     summary_write(&summary, picture);
     table_of_operations(&operations, picture);
     table_of_threads(&threads, picture);
 
-    put_text(page, "h1", picture->path);
+    html_put(page, "h1", picture->path);
+    if (*verdict.headline)
+        html_put(page, "strong", verdict.headline);
     if (*picture->command)
-        put_text(page, "code", picture->command);
+        html_put(page, "code", picture->command);
     for (size_t i = 0; i < summary.count; i++)
-        put_text(page, "p", summary.lines[i]);
-    put_text(page, "h2", "Live and reserved memory");
+        html_put(page, "p", summary.lines[i]);
+    html_put(page, "h2", "Live and reserved memory");
     chart_memory(page, picture);
-    put_text(page, "h2", "Live memory, by the thread that allocated it");
+    html_put(page, "h2", "Who holds the memory");
+    for (size_t i = 0; i < verdict.occasion_count; i++)
+        if (!put_census(page, picture, verdict.occasions[i], i == 0))
+            return false;
+    html_put(page, "h2", "Live memory, by the thread that allocated it");
     chart_lanes(page, picture, &threads);
-    put_text(page, "h2", "The pool's memory at the peak of live bytes");
+    html_put(page, "h2", "The pool's memory at the peak of live bytes");
     chart_slabs(page, picture);
-    put_table(page, "Operations", &operations);
-    put_table(page, "Threads", &threads);
+    html_put(page, "h2", "Operations");
+    put_table(page, &operations);
+    html_put(page, "h2", "Threads");
+    put_table(page, &threads);
+    return true;
 }
 
 void page_end(FILE *page)

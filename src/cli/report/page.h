@@ -5,7 +5,10 @@
 #include "cli/report/picture.h"
 
 void page_begin(FILE *page);
-void page_add(FILE *page, const picture_t *picture);
+
+/* False if memory ran out, after complaining. */
+bool page_add(FILE *page, const picture_t *picture);
+
 void page_end(FILE *page);
 
 #endif

@@ -1,16 +1,20 @@
 /*
- * A first reading of the log finds its length and its peak, and a second draws it. The slabs come
- * from the events beside the log or, if it has none, from replaying it on the simulated driver.
+ * A first reading of the log finds its length and the rows that matter, and a second draws it. The
+ * slabs come from the events beside the log or, if it has none, from replaying it on the simulated
+ * driver.
  */
 #include "cli/report/picture.h"
 
 #include "cli/log/crew.h"
 #include "cli/log/player.h"
 #include "cli/report/events.h"
+#include "cli/report/snapshot.h"
 #include "cli/support/complain.h"
 #include "cli/support/installed.h"
 #include "cli/support/simulator.h"
+#include "cli/support/values.h"
 #include "pool/private.h"
+#include "trace/trace.h"
 
 #include <stdlib.h>
 #include <streampool/streampool.h>
@@ -18,10 +22,23 @@
 
 typedef struct drawing {
     picture_t *picture;
-    extents_t slabs;  /* at present */
-    extents_t pages;  /* at present, with neighbours joined */
-    extents_t blocks; /* at present, by slot, with a size of 0 where there is none */
-    sp_pool_t *pool;  /* of a replay */
+    brief_t brief;
+    snapshot_t snapshot;
+    sp_pool_t *pool; /* of a replay */
+
+    /* From the first reading. */
+    uint64_t last_failure_row, last_allocation_row; /* the latter may have failed too */
+    bool is_too_wide; /* for a replay with the log's threads and streams */
+    int64_t window_end;
+
+    /* At present. */
+    instant_t now; /* the latest step's time, and the latest allocation's row */
+    ground_t ground;
+    uint64_t overflow;
+    blocks_t blocks;
+    extents_t
+        places;     /* by slot: where the blocks lie, which in a replay is not where the log says */
+    uint32_t stack; /* of the allocations to come */
 } drawing_t;
 
 /* ---- Series ---- */
@@ -38,6 +55,12 @@ static void add_to(series_t *series, size_t moment, uint64_t size, bool rises)
 {
     series->now = rises ? series->now + size : series->now - size;
     series->highs[moment] = sp_max(series->highs[moment], series->now);
+}
+
+static void set_level(series_t *series, size_t moment, uint64_t level)
+{
+    series->now = 0;
+    add_to(series, moment, level, true);
 }
 
 static void advance_to(picture_t *picture, size_t moment)
@@ -58,108 +81,89 @@ static void advance(picture_t *picture, const step_t *step)
     advance_to(picture, (size_t)((share < 1 ? share : 1) * PICTURE_MOMENTS));
 }
 
-/* ---- Slabs and blocks ---- */
+/* ---- Censuses and the snapshot ---- */
 
-static bool append(extents_t *list, extent_t extent)
+static bool has_window(const drawing_t *drawing)
 {
-    if (!ARRAY_MAKE_ROOM(list->items, list->count))
-        return CLI_FAIL(false, "out of memory");
-    list->items[list->count++] = extent;
-    return true;
+    return drawing->brief.from.is_set || drawing->brief.to.is_set;
 }
 
-static bool change_slabs(drawing_t *drawing, extent_t slab, bool taken)
+/* An occasion comes only once. The snapshot ends with the window, if there is one. */
+static bool take_census(drawing_t *drawing, occasion_t occasion)
 {
     picture_t *picture = drawing->picture;
-    extents_t *slabs = &drawing->slabs;
-    for (size_t i = 0; !taken && i < slabs->count; i++) {
-        if (slabs->items[i].start == slab.start) {
-            add_to(&picture->reserved, picture->moment, slabs->items[i].size, false);
-            slabs->items[i] = slabs->items[--slabs->count];
-        }
-    }
-    if (taken)
-        add_to(&picture->reserved, picture->moment, slab.size, true);
-    return !taken || append(slabs, slab);
-}
-
-/* Takes these addresses out of the pages, which may split a run of those in two. */
-static bool cut_pages(drawing_t *drawing, uint64_t start, uint64_t end)
-{
-    extents_t *pages = &drawing->pages;
-    for (size_t i = pages->count; i-- > 0;) {
-        extent_t run = pages->items[i];
-        uint64_t run_end = run.start + run.size;
-        if (run_end <= start || end <= run.start)
-            continue;
-        pages->items[i] = pages->items[--pages->count];
-        add_to(&drawing->picture->reserved, drawing->picture->moment,
-               sp_min(end, run_end) - sp_max(start, run.start), false);
-        if ((run.start < start && !append(pages, (extent_t){run.start, start - run.start, 0})) ||
-            (end < run_end && !append(pages, (extent_t){end, run_end - end, 0})))
-            return false;
-    }
-    return true;
-}
-
-static bool change_pages(drawing_t *drawing, extent_t run, bool mapped)
-{
-    extents_t *pages = &drawing->pages;
-    if (!cut_pages(drawing, run.start, run.start + run.size))
-        return false;
-    if (!mapped)
+    bool is_window = occasion == OCCASION_WINDOW;
+    if (picture->censuses[occasion].is_taken || (is_window && !has_window(drawing)))
         return true;
-    add_to(&drawing->picture->reserved, drawing->picture->moment, run.size, true);
-    for (size_t i = pages->count; i-- > 0;) {
-        extent_t other = pages->items[i];
-        if (other.start + other.size == run.start || run.start + run.size == other.start) {
-            run = (extent_t){sp_min(run.start, other.start), run.size + other.size, 0};
-            pages->items[i] = pages->items[--pages->count];
-        }
-    }
-    return append(pages, run);
+    if ((is_window || occasion == OCCASION_END) &&
+        !snapshot_finish(&drawing->snapshot, picture->simulated ? NULL : &drawing->ground,
+                         &drawing->blocks))
+        return false;
+    instant_t now = drawing->now;
+    if (is_window && drawing->brief.to.is_set)
+        now.time = (int64_t)sp_min((uint64_t)drawing->window_end, (uint64_t)picture->duration);
+    return census_take(&picture->censuses[occasion], &drawing->blocks, &picture->tree,
+                       is_window ? picture->window_start : 0, now);
 }
 
-static bool change_memory(drawing_t *drawing, slab_event_t event)
+static bool reach_end(drawing_t *drawing)
 {
-    if (event.action == SP_ACTION_MAP || event.action == SP_ACTION_UNMAP)
-        return change_pages(drawing, event.slab, event.action == SP_ACTION_MAP);
-    return change_slabs(drawing, event.slab, event.action == SP_ACTION_TAKE_SLAB);
+    return take_census(drawing, OCCASION_WINDOW) && take_census(drawing, OCCASION_END);
 }
 
-static int by_address(const void *left, const void *right)
+/* Call this before each step, and before the events that precede the step. */
+static bool reach_step(drawing_t *drawing, const step_t *step)
 {
-    const extent_t *a = left;
-    const extent_t *b = right;
-    return (a->start > b->start) - (a->start < b->start);
+    advance(drawing->picture, step);
+    return step->time <= drawing->window_end || take_census(drawing, OCCASION_WINDOW);
 }
 
-static bool add_in_order(extents_t *to, const extents_t *from)
+static bool reach_peak(drawing_t *drawing)
 {
-    for (size_t i = 0; i < from->count; i++)
-        if (from->items[i].size && !append(to, from->items[i]))
+    picture_t *picture = drawing->picture;
+    picture->peak_moment = picture->moment;
+    for (size_t slot = 0; slot < drawing->places.count; slot++)
+        if (drawing->places.items[slot].size &&
+            !extents_append(&picture->blocks, drawing->places.items[slot]))
             return false;
-    if (to->count)
-        qsort(to->items, to->count, sizeof(extent_t), by_address);
-    return true;
+    extents_sort(&picture->blocks);
+    return ground_list(&drawing->ground, &picture->slabs) && take_census(drawing, OCCASION_PEAK);
 }
+
+static bool pass_allocation(drawing_t *drawing, uint64_t row)
+{
+    bool is_last = row == drawing->last_allocation_row;
+    drawing->now.row = row;
+    return (row != drawing->picture->peak_row || reach_peak(drawing)) &&
+           (row != drawing->last_failure_row || take_census(drawing, OCCASION_FAILURE)) &&
+           (!is_last || take_census(drawing, OCCASION_LAST_ALLOCATION)) &&
+           (!is_last || drawing->brief.to.is_set || take_census(drawing, OCCASION_WINDOW));
+}
+
+/* A log without events names no slab, so there the snapshot has one for each block. */
+static void add_to_snapshot(drawing_t *drawing, sp_action_t action, block_t block, int64_t time)
+{
+    bool is_alone = drawing->picture->simulated;
+    if (time < drawing->picture->window_start)
+        return;
+    if (is_alone && action == SP_ACTION_ALLOCATE)
+        snapshot_add(&drawing->snapshot, SP_ACTION_TAKE_SLAB, &block, time);
+    snapshot_add(&drawing->snapshot, action, &block, time);
+    if (is_alone && action == SP_ACTION_FREE)
+        snapshot_add(&drawing->snapshot, SP_ACTION_RETURN_SLAB, &block, time);
+}
+
+/* ---- Steps ---- */
 
 static lane_t *lane_of(picture_t *picture, uint32_t thread)
 {
     return &picture->lanes[sp_min(thread, PICTURE_LANES - 1)];
 }
 
-static bool draw_step(drawing_t *drawing, const script_t *script, const step_t *step,
-                      uint64_t address)
+static void count_step(picture_t *picture, const step_t *step)
 {
-    picture_t *picture = drawing->picture;
     lane_t *lane = lane_of(picture, step->thread);
     bool allocates = step->action == SP_ACTION_ALLOCATE;
-    lane->thread_id = script->thread_ids[step->thread];
-    if (step->action == SP_ACTION_FAILURE) {
-        picture->failures++;
-        return true;
-    }
     lane->allocations += allocates;
     lane->allocated_bytes += allocates ? step->size : 0;
     lane->frees += !allocates;
@@ -170,21 +174,68 @@ static bool draw_step(drawing_t *drawing, const script_t *script, const step_t *
         sp_total_t *total = &picture->totals[allocates ? SP_OP_ALLOCATE : SP_OP_FREE];
         *total = (sp_total_t){total->count + 1, .bytes = total->bytes + step->size};
     }
+}
 
-    extent_t block = {address, allocates ? step->size : 0, (uint32_t)(lane - picture->lanes)};
-    if (step->slot < drawing->blocks.count)
-        drawing->blocks.items[step->slot] = block;
-    else if (!append(&drawing->blocks, block))
+static bool add_slot(drawing_t *drawing)
+{
+    if (!SP_ARRAY_MAKE_ROOM(drawing->blocks.items, drawing->blocks.count))
+        return CLI_FAIL(false, "out of memory");
+    drawing->blocks.items[drawing->blocks.count++] = (block_t){0};
+    return extents_append(&drawing->places, (extent_t){0});
+}
+
+static bool draw_step(drawing_t *drawing, const script_t *script, const step_t *step,
+                      uint64_t address)
+{
+    picture_t *picture = drawing->picture;
+    lane_t *lane = lane_of(picture, step->thread);
+    lane->thread_id = script->thread_ids[step->thread];
+    drawing->now.time = step->time;
+    block_t block = {
+        step->pointer, step->size, step->stream, {step->row, step->time}, drawing->stack};
+    if (step->action == SP_ACTION_FAILURE) {
+        picture->failures++;
+        picture->failed = block;
+    } else if (step->slot >= drawing->blocks.count && !add_slot(drawing)) {
         return false;
-    if (step->row != picture->peak_row)
-        return true;
-    picture->peak_moment = picture->moment;
-    return add_in_order(&picture->slabs, &drawing->slabs) &&
-           add_in_order(&picture->slabs, &drawing->pages) &&
-           add_in_order(&picture->blocks, &drawing->blocks);
+    } else {
+        bool allocates = step->action == SP_ACTION_ALLOCATE;
+        count_step(picture, step);
+        block = allocates ? block : drawing->blocks.items[step->slot];
+        drawing->blocks.items[step->slot] = allocates ? block : (block_t){0};
+        drawing->places.items[step->slot] =
+            (extent_t){address, allocates ? step->size : 0, (uint32_t)(lane - picture->lanes)};
+    }
+    add_to_snapshot(drawing, step->action, block, step->time);
+    return step->action == SP_ACTION_FREE || pass_allocation(drawing, step->row);
 }
 
 /* ---- With the events ---- */
+
+static bool draw_event(drawing_t *drawing, event_t event, int64_t time)
+{
+    picture_t *picture = drawing->picture;
+    switch (event.action) {
+    case SP_ACTION_FROM:
+        drawing->stack = event.stack;
+        return true;
+    case SP_ACTION_TEARDOWN:
+        return event.rows < drawing->last_allocation_row || reach_end(drawing);
+    case SP_ACTION_OVERFLOW:
+        drawing->overflow += event.memory.size;
+        picture->peak_overflow = sp_max(picture->peak_overflow, drawing->overflow);
+        return true;
+    case SP_ACTION_OVERFLOW_END:
+        drawing->overflow = sp_less(drawing->overflow, event.memory.size);
+        return true;
+    default:
+        add_to_snapshot(drawing, event.action,
+                        (block_t){.address = event.memory.start, .size = event.memory.size}, time);
+        bool changed = ground_change(&drawing->ground, event.action, event.memory);
+        set_level(&picture->reserved, picture->moment, drawing->ground.bytes);
+        return changed;
+    }
+}
 
 static bool draw_with_events(drawing_t *drawing, events_t *events)
 {
@@ -192,15 +243,15 @@ static bool draw_with_events(drawing_t *drawing, events_t *events)
     script_t script;
     if (!script_open(&script, picture->path, true))
         return false;
-    slab_event_t event;
+    event_t event;
     bool has_event = events_next(events, picture, &event);
     bool going = true;
     /* A log that is still being written may have grown since the first reading. */
     for (step_t step; going && script_next(&script, &step) && script.rows <= picture->rows;) {
-        advance(picture, &step);
+        going = reach_step(drawing, &step);
         for (; going && has_event && event.rows < script.rows;
              has_event = events_next(events, picture, &event))
-            going = change_memory(drawing, event);
+            going = draw_event(drawing, event, step.time);
         going = going && draw_step(drawing, &script, &step, step.pointer);
     }
     while (has_event)
@@ -214,22 +265,21 @@ static bool draw_with_events(drawing_t *drawing, events_t *events)
 
 static void note_memory(void *data, sp_run_t run)
 {
-    append(data, (extent_t){run.start, run.size, 0});
+    extents_append(data, (extent_t){run.start, run.size, 0});
 }
 
 static bool watch(void *data, const script_t *script, const step_t *step, void *block)
 {
     drawing_t *drawing = data;
     picture_t *picture = drawing->picture;
-    advance(picture, step);
+    if (!reach_step(drawing, step))
+        return false;
     if (block && !drawing->pool && sp_pool_current(&drawing->pool))
         return CLI_FAIL(false, "%s", streampool_last_error());
-    if (drawing->pool) {
-        picture->reserved.now = 0;
-        add_to(&picture->reserved, picture->moment, sp_pool_reserved_bytes(drawing->pool), true);
-    }
-    if (drawing->pool && step->row == picture->peak_row)
-        sp_pool_list_memory(drawing->pool, note_memory, &drawing->slabs);
+    if (drawing->pool)
+        set_level(&picture->reserved, picture->moment, sp_pool_reserved_bytes(drawing->pool));
+    if (drawing->pool && step->row == picture->peak_row && step->action == SP_ACTION_ALLOCATE)
+        sp_pool_list_memory(drawing->pool, note_memory, &drawing->ground.slabs);
     return draw_step(drawing, script, step, (uintptr_t)block);
 }
 
@@ -238,9 +288,11 @@ static bool start_simulator(void)
     char path[PATH_MAX];
     if (!cli_find_installed(CLI_SIMULATOR, path))
         return false;
-    if (streampool_set_option("driver", path) || streampool_set_option("trace", NULL) ||
-        streampool_set_option("max_size", NULL) || !sp_driver_open())
+    sp_trace_forgo();
+    if (streampool_set_option("driver", path) || streampool_set_option("max_size", NULL) ||
+        !sp_driver_open())
         return CLI_FAIL(false, "%s", streampool_last_error());
+    CLI_SIM(sim_keep_no_bytes)();
     CLI_SIM(sim_set_memory)(CLI_SIM_LARGEST_DEVICE);
     return true;
 }
@@ -248,11 +300,10 @@ static bool start_simulator(void)
 static bool draw_by_replaying(drawing_t *drawing)
 {
     picture_t *picture = drawing->picture;
-    bool too_many = picture->thread_count > CREW_MOST_THREADS;
-    player_t *player =
-        start_simulator()
-            ? player_create(&player_streampool, too_many ? PLAYER_ONE_STREAM : PLAYER_AS_LOGGED)
-            : NULL;
+    player_t *player = start_simulator() ? player_create(&player_streampool, drawing->is_too_wide
+                                                                                 ? PLAYER_ONE_STREAM
+                                                                                 : PLAYER_AS_LOGGED)
+                                         : NULL;
     if (!player)
         return false;
     player_result_t result;
@@ -265,13 +316,24 @@ static bool draw_by_replaying(drawing_t *drawing)
 
 /* ---- Both readings ---- */
 
-static bool survey(picture_t *picture)
+static bool survey(drawing_t *drawing)
 {
+    picture_t *picture = drawing->picture;
     script_t script;
+    sp_index_t streams = {0};
     if (!script_open(&script, picture->path, false))
         return false;
-    for (step_t step; script.file_size && script_next(&script, &step);)
-        continue;
+    for (step_t step; script.file_size && script_next(&script, &step);) {
+        if (step.action != SP_ACTION_FREE)
+            drawing->last_allocation_row = step.row;
+        if (step.action == SP_ACTION_FAILURE)
+            drawing->last_failure_row = step.row;
+        if (streams.count <= PLAYER_MOST_STREAMS &&
+            sp_index_find(&streams, step.stream) == SP_INDEX_NONE)
+            sp_index_add(&streams, step.stream, 0);
+    }
+    drawing->is_too_wide =
+        script.thread_count > CREW_MOST_THREADS || streams.count > PLAYER_MOST_STREAMS;
     picture->rows = script.rows;
     picture->peak_row = script.peak_row;
     picture->duration = script.time;
@@ -280,28 +342,54 @@ static bool survey(picture_t *picture)
     bool read = script.file_size
                     ? !script.reader.failed
                     : CLI_FAIL(false, "%s must be a file, to be read twice", picture->path);
+    sp_index_destroy(&streams);
     script_close(&script);
     return read;
 }
 
-picture_t *picture_draw(const char *path)
+static int64_t time_of(bound_t bound, const picture_t *picture)
+{
+    return (int64_t)(bound.value * (bound.is_share ? (double)picture->duration : 1));
+}
+
+static bool place_window(drawing_t *drawing)
+{
+    picture_t *picture = drawing->picture;
+    brief_t brief = drawing->brief;
+    picture->window_start = time_of(brief.from, picture);
+    drawing->window_end = brief.to.is_set ? time_of(brief.to, picture) : INT64_MAX;
+    if (has_window(drawing) && picture->timeless)
+        return CLI_FAIL(false, "%s has no usable times, so it has no window", picture->path);
+    if (picture->window_start > picture->duration)
+        return CLI_FAIL(false, "--from: %s lasts only %s", picture->path,
+                        CLI_TIME(picture->duration));
+    return picture->window_start < drawing->window_end ||
+           CLI_FAIL(false, "--to: %s is not after the window's start, at %s",
+                    CLI_TIME(drawing->window_end), CLI_TIME(picture->window_start));
+}
+
+picture_t *picture_draw(const char *path, brief_t brief)
 {
     picture_t *picture = calloc(1, sizeof *picture);
     if (!picture)
         return CLI_FAIL(NULL, "out of memory");
     picture->path = path;
-    drawing_t drawing = {.picture = picture};
+    drawing_t drawing = {.picture = picture, .brief = brief};
     events_t events = {0};
-    bool drawn = survey(picture) && events_open(&events, path);
+    snapshot_begin(&drawing.snapshot, brief.snapshot, &picture->tree);
+    bool drawn = (sp_tree_init(&picture->tree) || CLI_FAIL(false, "out of memory")) &&
+                 survey(&drawing) && place_window(&drawing) && events_open(&events, path);
     picture->simulated = !events.csv.file;
     if (drawn)
         drawn =
             picture->simulated ? draw_by_replaying(&drawing) : draw_with_events(&drawing, &events);
+    drawn = drawn && reach_end(&drawing);
     advance_to(picture, PICTURE_MOMENTS);
     events_close(&events);
-    free(drawing.pages.items);
-    free(drawing.slabs.items);
+    snapshot_destroy(&drawing.snapshot);
+    ground_destroy(&drawing.ground);
     free(drawing.blocks.items);
+    free(drawing.places.items);
     if (!drawn)
         picture_destroy(picture);
     return drawn ? picture : NULL;
@@ -309,6 +397,9 @@ picture_t *picture_draw(const char *path)
 
 void picture_destroy(picture_t *picture)
 {
+    for (occasion_t occasion = 0; occasion < OCCASION_COUNT; occasion++)
+        census_destroy(&picture->censuses[occasion]);
+    sp_tree_destroy(&picture->tree);
     free(picture->slabs.items);
     free(picture->blocks.items);
     free(picture);

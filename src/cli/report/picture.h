@@ -3,6 +3,8 @@
 #define SP_CLI_REPORT_PICTURE_H
 
 #include "cli/log/script.h"
+#include "cli/report/census.h"
+#include "cli/report/ground.h"
 #include "trace/operation.h"
 
 enum {
@@ -23,16 +25,28 @@ typedef struct lane {
     series_t live;                /* of what it allocated */
 } lane_t;
 
-/* A slab, or a block in one. */
-typedef struct extent {
-    uint64_t start, size;
-    uint32_t lane;
-} extent_t;
+/* The times at which a report counts who holds the memory, in the order that it shows them. */
+typedef enum occasion {
+    OCCASION_WINDOW,
+    OCCASION_FAILURE, /* the last one */
+    OCCASION_END,     /* just before the teardown that no allocation follows, or else the log's */
+    OCCASION_LAST_ALLOCATION,
+    OCCASION_PEAK,
+    OCCASION_COUNT
+} occasion_t;
 
-typedef struct extents {
-    extent_t *items;
-    size_t count;
-} extents_t;
+/* One end of a window. */
+typedef struct bound {
+    bool is_set;
+    bool is_share; /* of the log's length */
+    double value;  /* that share, or nanoseconds since the first row */
+} bound_t;
+
+/* What is asked for beyond the usual. Zeroed memory asks for nothing. */
+typedef struct brief {
+    bound_t from, to; /* with no `to`, a window ends at the last allocation */
+    FILE *snapshot;   /* gets the window, or else the log up to its end */
+} brief_t;
 
 typedef struct picture {
     const char *path;
@@ -46,6 +60,7 @@ typedef struct picture {
 
     size_t moment; /* how far the series have been filled */
     series_t live, reserved;
+    uint64_t peak_overflow; /* of the reserved bytes that lay in host memory */
     uint32_t thread_count;
     lane_t lanes[PICTURE_LANES];
 
@@ -53,10 +68,15 @@ typedef struct picture {
     uint64_t peak_row;
     size_t peak_moment;
     extents_t slabs, blocks;
+
+    sp_tree_t tree;
+    census_t censuses[OCCASION_COUNT];
+    int64_t window_start;
+    block_t failed; /* the last allocation that did */
 } picture_t;
 
 /* NULL after complaining. */
-picture_t *picture_draw(const char *path);
+picture_t *picture_draw(const char *path, brief_t brief);
 void picture_destroy(picture_t *picture);
 
 static inline size_t picture_lane_count(const picture_t *picture)

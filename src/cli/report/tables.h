@@ -8,14 +8,16 @@ enum {
     TABLE_COLUMNS = 7,
     TABLE_ROWS = 1 + PICTURE_LANES,
     TABLE_CELL = 32,
-    SUMMARY_LINES = 6,
-    SUMMARY_LINE = 160
+    SUMMARY_LINES = 8,
+    SUMMARY_LINE = 256
 };
 
-/* The first row is the heading. None of it is a user's text. */
+/* The first row is the heading. Only the names are a user's text. */
 typedef struct table {
     size_t rows, columns;
     char cells[TABLE_ROWS][TABLE_COLUMNS][TABLE_CELL];
+    bool has_names; /* as one more column */
+    sp_frame_text_t names[TABLE_ROWS];
 } table_t;
 
 typedef struct summary {
@@ -26,5 +28,8 @@ typedef struct summary {
 void summary_write(summary_t *summary, const picture_t *picture);
 void table_of_operations(table_t *table, const picture_t *picture);
 void table_of_threads(table_t *table, const picture_t *picture);
+
+/* It has no rows if nothing was live. */
+void table_of_holders(table_t *table, const picture_t *picture, occasion_t occasion);
 
 #endif

@@ -1,27 +1,23 @@
-#include "cli/log/index.h"
+#include "base/index.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct index_entry {
-    uint64_t key;
-    uint32_t value;
-    bool used;
-} entry_t;
+typedef sp_index_entry_t entry_t;
 
-static size_t home_of(const index_t *index, uint64_t key)
+static size_t home_of(const sp_index_t *index, uint64_t key)
 {
     key = (key ^ key >> 32) * UINT64_C(0x9e3779b97f4a7c15);
     return (key ^ key >> 32) & (index->capacity - 1);
 }
 
-static size_t after(const index_t *index, size_t position)
+static size_t after(const sp_index_t *index, size_t position)
 {
     return (position + 1) & (index->capacity - 1);
 }
 
 /* The key's entry, or the unused one that it would take. */
-static entry_t *probe(const index_t *index, uint64_t key)
+static entry_t *probe(const sp_index_t *index, uint64_t key)
 {
     size_t position = home_of(index, key);
     while (index->entries[position].used && index->entries[position].key != key)
@@ -29,15 +25,15 @@ static entry_t *probe(const index_t *index, uint64_t key)
     return &index->entries[position];
 }
 
-uint32_t index_find(const index_t *index, uint64_t key)
+uint32_t sp_index_find(const sp_index_t *index, uint64_t key)
 {
     const entry_t *entry = index->count ? probe(index, key) : NULL;
-    return entry && entry->used ? entry->value : INDEX_NONE;
+    return entry && entry->used ? entry->value : SP_INDEX_NONE;
 }
 
-static bool grow(index_t *index)
+static bool grow(sp_index_t *index)
 {
-    index_t larger = {.capacity = sp_max(64, 2 * index->capacity), .count = index->count};
+    sp_index_t larger = {.capacity = sp_max(64, 2 * index->capacity), .count = index->count};
     if (!(larger.entries = calloc(larger.capacity, sizeof(entry_t))))
         return false;
     for (size_t i = 0; i < index->capacity; i++)
@@ -48,7 +44,7 @@ static bool grow(index_t *index)
     return true;
 }
 
-bool index_add(index_t *index, uint64_t key, uint32_t value)
+bool sp_index_add(sp_index_t *index, uint64_t key, uint32_t value)
 {
     if (index->count >= index->capacity / 2 && !grow(index))
         return false;
@@ -58,9 +54,11 @@ bool index_add(index_t *index, uint64_t key, uint32_t value)
 }
 
 /* The entries that follow may have passed over this one, so they are placed again. */
-void index_remove(index_t *index, uint64_t key)
+void sp_index_remove(sp_index_t *index, uint64_t key)
 {
-    entry_t *removed = probe(index, key);
+    entry_t *removed = index->count ? probe(index, key) : NULL;
+    if (!removed || !removed->used)
+        return;
     removed->used = false;
     index->count--;
     for (size_t position = after(index, (size_t)(removed - index->entries));
@@ -71,13 +69,13 @@ void index_remove(index_t *index, uint64_t key)
     }
 }
 
-void index_destroy(index_t *index)
+void sp_index_destroy(sp_index_t *index)
 {
     free(index->entries);
-    *index = (index_t){0};
+    *index = (sp_index_t){0};
 }
 
-bool array_make_room(void *array, size_t count, size_t element_size)
+bool sp_array_make_room(void *array, size_t count, size_t element_size)
 {
     void *elements = NULL;
     if (count & (count - 1))
