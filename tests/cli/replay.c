@@ -171,6 +171,23 @@ TEST(a_long_log_takes_memory_only_for_what_is_live)
     assert_in_range(number_after(output, "\nKiB "), 1, brief + 4096);
 }
 
+/* 600 threads hold 75 GiB. The next block is too much for the device of a replay. */
+TEST(a_limit_on_address_space_changes_nothing)
+{
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+    skip(); /* their shadow memory is far past any such limit */
+#endif
+    shell(0, "awk 'BEGIN { print \"Thread,Time,Action,Pointer,Size,Stream\"; for (i = 1; i <= 600;"
+             "i++) printf \"%d,0,allocate,%x,134217728,2\\n\", i, i }' >$T/log.csv");
+    assert_contains(shell(0, "ulimit -v 4000000;" REPLAY "$T/log.csv"), " 75 GiB        75 GiB ");
+    assert_contains(shell(0, "ulimit -v 4000000;" REPLAY "--backing plain $T/log.csv"), " 75 GiB ");
+    assert_contains(shell(0, "ulimit -v 4000000; streampool report $T/log.csv"),
+                    "Peak: 75 GiB live, 75 GiB reserved");
+    shell(0, "echo 1,0,allocate,fffff,8589934592,2 >>$T/log.csv");
+    assert_contains(shell(1, "ulimit -v 4000000;" REPLAY "$T/log.csv"),
+                    "To try: the device is full; keep less alive at a time\n");
+}
+
 TEST(a_long_replay_shows_progress)
 {
     assert_contains(
@@ -198,6 +215,7 @@ int main(void)
         SCRATCH_TEST(too_many_values_are_no_sign_of_a_cut),
         SCRATCH_TEST(a_bad_log_does_not_stop_the_next),
         SCRATCH_TEST(a_long_log_takes_memory_only_for_what_is_live),
+        SCRATCH_TEST(a_limit_on_address_space_changes_nothing),
         SCRATCH_TEST(a_long_replay_shows_progress),
         SCRATCH_TEST(bad_flags_get_their_cause),
     };

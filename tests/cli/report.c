@@ -68,6 +68,21 @@ TEST(a_log_with_no_events_gets_simulated_slabs_and_says_so)
     assert_contains(report, "SIMULATED");
 }
 
+TEST(overflow_has_its_peak)
+{
+    write_trace("streampool events,2\n"
+                "map,0,0x1000000,4194304\noverflow,0,0x1000000,4194304\n"
+                "overflow end,1,0x1200000,2097152\noverflow,1,0x1400000,1048576\n");
+    assert_contains(shell(0, REPORT), "\nUp to 4 MiB overflowed into host memory.\n");
+}
+
+TEST(a_log_with_more_streams_than_a_replay_takes_is_drawn_all_the_same)
+{
+    shell(0, "awk 'BEGIN { print \"Thread,Time,Action,Pointer,Size,Stream\"; for (i = 16; i < 4200;"
+             "i++) printf \"1,0,allocate,%x,512,%x\\n\", i, i }' >$T/log.csv");
+    assert_contains(shell(0, REPORT), "Peak: 2.0 MiB live");
+}
+
 TEST(each_way_to_write_a_time_gives_the_runs_length)
 {
     static const char *const cases[][3] = {
@@ -128,6 +143,8 @@ int main(void)
         SCRATCH_TEST(the_page_has_its_charts_and_needs_nothing_else),
         SCRATCH_TEST(pages_join_their_neighbours_and_leave_in_any_pieces),
         SCRATCH_TEST(a_log_with_no_events_gets_simulated_slabs_and_says_so),
+        SCRATCH_TEST(overflow_has_its_peak),
+        SCRATCH_TEST(a_log_with_more_streams_than_a_replay_takes_is_drawn_all_the_same),
         SCRATCH_TEST(each_way_to_write_a_time_gives_the_runs_length),
         SCRATCH_TEST(text_stays_text),
         SCRATCH_TEST(a_bad_trace_or_a_slip_loses_no_file),

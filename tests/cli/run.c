@@ -111,6 +111,23 @@ TEST(a_program_with_no_cuda_is_left_alone_on_a_machine_with_none)
     assert_string_equal(shell(0, "streampool run --driver /nonexistent -- /bin/true"), "");
 }
 
+TEST(stats_need_no_temporary_folder)
+{
+    const char *output = shell(0, "TMPDIR=/nowhere streampool run --stats examples/unmodified");
+    assert_contains(output, "allocations");
+    assert_null(strstr(output, "nothing was intercepted"));
+    assert_contains(shell(0, "TMPDIR=/nowhere streampool run --stats true"),
+                    "nothing was intercepted");
+}
+
+/* As for a daemon whose launcher has gone, and whose launcher's process id is another's now. */
+TEST(a_tally_in_memory_is_never_mistaken_for_another_file)
+{
+    assert_contains(shell(0, "exec 7>$T/theirs; STREAMPOOL_RUN_TALLY=/proc/$$/fd/7 "
+                             "streampool run examples/unmodified; echo size $(wc -c <$T/theirs)"),
+                    "size 0");
+}
+
 TEST(keeps_other_preloads)
 {
     assert_contains(
@@ -146,6 +163,8 @@ int main(void)
         cmocka_unit_test(says_when_a_process_gave_no_summary),
         cmocka_unit_test(options_reach_the_program),
         cmocka_unit_test(a_program_with_no_cuda_is_left_alone_on_a_machine_with_none),
+        cmocka_unit_test(stats_need_no_temporary_folder),
+        SCRATCH_TEST(a_tally_in_memory_is_never_mistaken_for_another_file),
         cmocka_unit_test(keeps_other_preloads),
         cmocka_unit_test(the_simulator_is_chosen_explicitly_and_labelled),
         cmocka_unit_test(the_linked_example_runs),
