@@ -253,12 +253,12 @@ static bool await_room(uint64_t position)
 
 static void add_row(sp_action_t action, uint64_t address, uint64_t size, const void *stream)
 {
-    int64_t time = sp_trace_clock();
-    if (!time || inside)
+    if (!SP_ACQUIRE(is_on) || inside)
         return;
     inside = true;
     bool allocates = action == SP_ACTION_ALLOCATE || action == SP_ACTION_FAILURE;
     uint32_t stack = allocates && sp_stacks_are_on() ? sp_stacks_capture() : 0;
+    int64_t time = sp_now();
     uint64_t position = SP_ADD(ring.claimed, 1);
     if (SP_LIKELY(has_room(position)) || await_room(position)) {
         place_t *place = &ring.places[position % RING_ROWS];

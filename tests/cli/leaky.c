@@ -42,22 +42,31 @@ static __attribute__((noinline)) void *train(void *unused)
     return unused;
 }
 
+/* Their stacks are too small for reading line numbers. ThreadSanitizer makes them larger. */
+static void train_in_threads(void)
+{
+    pthread_t threads[THREADS];
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, MIB / 8);
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_create(&threads[i], &small, train, NULL);
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
 int main(int argc, char **argv)
 {
     const char *ending = argc > 1 ? argv[1] : "";
     CUdeviceptr weights[LAYERS];
-    pthread_t threads[THREADS];
-    size_t thread_count = strcmp(ending, "threads") ? 0 : THREADS;
     check(cuInit(0));
     check(cuDevicePrimaryCtxRetain(&context, 0));
     check(cuCtxSetCurrent(context));
+    if (!strcmp(ending, "threads"))
+        train_in_threads();
     for (int layer = 0; layer < LAYERS; layer++)
         check(cuMemAlloc(&weights[layer], 50 * MIB)); /* WEIGHTS */
-    for (size_t i = 0; i < thread_count; i++)
-        pthread_create(&threads[i], NULL, train, NULL);
     train(NULL);
-    for (size_t i = 0; i < thread_count; i++)
-        pthread_join(threads[i], NULL);
     for (int layer = 0; strcmp(ending, "untidy") != 0 && layer < LAYERS; layer++)
         check(cuMemFree(weights[layer]));
     if (!strcmp(ending, "reset"))

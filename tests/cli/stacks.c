@@ -52,7 +52,7 @@ TEST(a_linked_program_has_stacks_too)
     assert_contains(shell(0, REPORT "| head -1"), "linked"); /* the source, or else the program */
 }
 
-TEST(threads_share_their_sites_and_the_log_stays_that_of_rmm)
+TEST(small_threads_share_their_sites_and_the_log_stays_that_of_rmm)
 {
     NEEDS_NATIVE_FRAMES();
     assert_contains(shell(0, RUN LEAKY "threads"), " in remember holds 200 MiB in 200 blocks");
@@ -227,7 +227,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(a_leak_is_the_first_line_however_the_program_ends),
         SCRATCH_TEST(a_linked_program_has_stacks_too),
-        SCRATCH_TEST(threads_share_their_sites_and_the_log_stays_that_of_rmm),
+        SCRATCH_TEST(small_threads_share_their_sites_and_the_log_stays_that_of_rmm),
         SCRATCH_TEST(each_process_of_a_run_has_its_own_stacks),
         SCRATCH_TEST(running_out_of_memory_names_the_holders_or_says_how_to),
         SCRATCH_TEST(a_wrappers_growing_caller_is_told_from_its_larger_one),

@@ -2,9 +2,11 @@
  * A log and, after a form feed, its events; with none, it is replayed on the simulated driver.
  *
  * A refusal names a line. Otherwise the picture has the log's own peak and the events' own sums,
+ * each census adds up,
  * and the page has only our tags, real numbers in its drawings, and the command as plain text.
  */
 #include "cli/report/page.h"
+#include "cli/report/terminal.h"
 #include "cli/support/installed.h"
 #include "fuzz/support/files.h"
 
@@ -50,6 +52,14 @@ static void check_picture(const picture_t *picture, survey_t expected)
         bytes_at_peak += picture->blocks.items[i].size;
     REQUIRE(allocated_bytes == expected.allocated_bytes);
     REQUIRE(bytes_at_peak == expected.peak_live_bytes);
+    for (const census_t *census = picture->censuses; census < picture->censuses + OCCASION_COUNT;
+         census++) {
+        uint64_t held = 0;
+        for (size_t i = 0; i < census->holder_count; i++)
+            held += census->holders[i].bytes;
+        REQUIRE(held == census->bytes && held <= expected.peak_live_bytes);
+    }
+    REQUIRE(picture->censuses[OCCASION_PEAK].bytes == expected.peak_live_bytes);
     REQUIRE(series_peak(&picture->live) == expected.peak_live_bytes);
     REQUIRE(!picture->simulated || series_peak(&picture->reserved) >= expected.peak_live_bytes);
 }
@@ -78,7 +88,8 @@ static void check_totals(const picture_t *picture, const char *events_path)
 
 static void check_tags(const char *page)
 {
-    static const char ours[] = " h1 h2 p code table tr th td svg path line text rect title ";
+    static const char ours[] =
+        " h1 h2 p code strong details summary table tr th td svg g path line text rect title ";
     for (const char *tag = page; (tag = strchr(tag, '<'));) {
         tag += tag[1] == '/' ? 2 : 1;
         char name[16] = " ";
@@ -116,7 +127,10 @@ static void check_command(const char *page, const char *command)
 static void check_page(const picture_t *picture)
 {
     fuzz_begin_listening();
-    page_add(stdout, picture);
+    terminal_print(stdout, picture);
+    REQUIRE(fuzz_is_printable(fuzz_end_listening()));
+    fuzz_begin_listening();
+    REQUIRE(page_add(stdout, picture));
     const char *page = fuzz_end_listening();
     REQUIRE(fuzz_is_printable(page));
     check_tags(page);
@@ -134,7 +148,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
 
     fuzz_begin_listening();
-    picture_t *picture = picture_draw(path);
+    static FILE *nowhere;
+    REQUIRE(nowhere || (nowhere = fopen("/dev/null", "w")));
+    picture_t *picture = picture_draw(path, (brief_t){.snapshot = nowhere});
     const char *complaints = fuzz_end_listening();
     REQUIRE(fuzz_is_printable(complaints));
     if (!picture) {

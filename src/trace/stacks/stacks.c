@@ -2,6 +2,7 @@
 
 #include "base/fork.h"
 #include "base/option.h"
+#include "trace/stacks/detour.h"
 #include "trace/stacks/hash.h"
 #include "trace/stacks/native.h"
 #include "trace/stacks/python.h"
@@ -60,6 +61,7 @@ typedef struct walk {
     size_t address_count;
     sp_python_frame_t python[SP_PYTHON_MOST_FRAMES];
     size_t python_count;
+    uint32_t stack; /* its position in the tree, once that is known */
 } walk_t;
 
 /* Positions in the tree, innermost first. */
@@ -97,8 +99,9 @@ static uint32_t python_frame(sp_python_frame_t frame)
 }
 
 /* Each native call of the interpreter's loop stands for Python frames, up to an entry frame. */
-static uint32_t intern(const walk_t *walk)
+static void intern(void *data)
 {
+    walk_t *walk = data;
     /* These come first, since native names are slow, and the interpreter may end meanwhile. */
     uint32_t python[SP_PYTHON_MOST_FRAMES];
     size_t python_count = 0;
@@ -119,25 +122,26 @@ static uint32_t intern(const walk_t *walk)
     while (next < python_count)
         extend(&chain, python[next++]);
 
-    uint32_t stack = 0;
     while (chain.count)
-        stack = sp_tree_intern_stack(&stacks.tree, stack, chain.frames[--chain.count]);
-    return stack;
+        walk->stack = sp_tree_intern_stack(&stacks.tree, walk->stack, chain.frames[--chain.count]);
 }
 
-static SP_NOINLINE uint32_t find_or_add(const walk_t *walk, uint64_t hash)
+static SP_NOINLINE uint32_t find_or_add(walk_t *walk, uint64_t hash)
 {
     sp_stacks_lock();
     uint32_t stack = sp_index_find(&stacks.by_hash, hash);
-    if (stack == SP_INDEX_NONE && (stack = intern(walk)))
-        sp_index_add(&stacks.by_hash, hash, stack);
+    if (stack == SP_INDEX_NONE) {
+        walk->stack = 0;
+        sp_detour(intern, walk);
+        sp_index_add(&stacks.by_hash, hash, stack = walk->stack);
+    }
     sp_stacks_unlock();
     return stack;
 }
 
 /* ---- Capturing ---- */
 
-static uint32_t find(const walk_t *walk)
+static uint32_t find(walk_t *walk)
 {
     uint64_t hash = sp_hash_bytes(0, walk->addresses, walk->address_count * sizeof(void *));
     for (size_t i = 0; i < walk->python_count; i++)
