@@ -4,6 +4,7 @@
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
+#include <execinfo.h>
 #include <fcntl.h>
 #include <gelf.h>
 #include <libunwind.h>
@@ -11,11 +12,19 @@
 #include <string.h>
 #include <unistd.h>
 
-/* This call remembers how it left each frame, which makes it some twenty times quicker than most.
+/* ---- Unwinding ---- */
+
+extern void thread_sanitizer(void) __asm__("__tsan_init")
+    __attribute__((weak, visibility("default")));
+
+/*
+ * unw_backtrace() is the quick way, since each thread remembers how it left each frame. But a
+ * thread frees that memory so late in its exit that a program with ThreadSanitizer crashes there.
+ * Such a program gets the C library's slower unwinder.
  */
 int sp_module_unwind(void **addresses, int most)
 {
-    return unw_backtrace(addresses, most);
+    return thread_sanitizer ? backtrace(addresses, most) : unw_backtrace(addresses, most);
 }
 
 /* ---- Files. Each stays mapped once it has been read. ---- */
@@ -144,6 +153,8 @@ static size_t add_lines(Dwarf_Die *unit, uint64_t address, sp_source_t *sources,
     size_t count = 1;
     if (!line || dwarf_lineno(line, &number) || dwarf_getsrcfiles(unit, &files, NULL))
         return count;
+    Dwarf_Attribute attribute;
+    sources->folder = dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute));
     for (Dwarf_Die scope = *unit; count < most && find_scope(&scope, address, &scope);) {
         if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
             continue;

@@ -16,6 +16,7 @@
 typedef struct sp_source {
     const char *function; /* perhaps mangled; or NULL */
     const char *file;     /* or NULL */
+    const char *folder;   /* the compiler's, where a relative file lies; or NULL */
     uint32_t line;
 } sp_source_t;
 

@@ -95,8 +95,13 @@ static uint32_t intern(sp_tree_t *tree, sp_source_t source, object_t object)
                           ? native.demangle(name, NULL, NULL, &(int){0})
                           : NULL;
     sp_frame_t frame = {demangled ? demangled : name, .file = object.path};
+    char joined[PATH_MAX];
+    char plain[PATH_MAX];
     if (source.file && source.line) {
-        frame.file = source.file;
+        bool is_relative = *source.file != '/' && source.folder;
+        snprintf(joined, sizeof joined, "%s%s%s", is_relative ? source.folder : "",
+                 is_relative ? "/" : "", source.file);
+        frame.file = *joined == '/' && realpath(joined, plain) ? plain : joined;
         frame.line = source.line;
     }
     frame.author = sp_author_of_native(&frame, object.path);
