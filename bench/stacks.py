@@ -32,7 +32,7 @@ def allocator(kind: str) -> Callable[[], object]:
 
 
 def below(depth: int, function: Callable[[], Any]) -> Any:
-    """Calls the function under more frames. Every fourth goes through native code, as a layer does."""
+    """Calls the function under more frames. Every fourth call is from native code."""
     if depth and depth % 4 == 0:
         return next(map(below, [depth - 1], [function]))
     return below(depth - 1, function) if depth else function()

@@ -147,11 +147,14 @@ def test_the_frames_are_those_that_python_itself_gives(log, tmp_path, interprete
 
 @pytest.mark.parametrize("interpreter", [sys.executable, *OTHER_PYTHONS])
 def test_a_function_from_a_pickle_gets_its_file_back(log, interpreter):
-    code = TANGLE.partition("def generator")[0] + """
+    code = (
+        TANGLE.partition("def generator")[0]
+        + """
 expected = {}
 scope = {"__name__": "__main__", "__file__": "/home/job.py", "allocate": allocate}
 exec(compile("def task():\\n    allocate(1)\\ntask()", "<dynamic-code>", "exec"), scope)
 """
+    )
     assert "\n    /home/job.py:2 in task\n" in run(*launcher(log), interpreter, "-c", code)
 
 
@@ -182,7 +185,9 @@ def test_an_installed_program_is_the_site_and_its_framework_is_not(log, tmp_path
     packages = tmp_path / "site-packages"
     for name, line in ("torch", "streampool.DeviceBuffer(9)"), ("app", "torch.make()"):
         (packages / name).mkdir(parents=True)
-        (packages / name / "__init__.py").write_text(f"import streampool, torch\nmake = lambda: {line}")
+        (packages / name / "__init__.py").write_text(
+            f"import streampool, torch\nmake = lambda: {line}"
+        )
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/app").write_text("import app\nkept = app.make()")
     output = run(*launcher(log), sys.executable, tmp_path / "bin/app", PYTHONPATH=str(packages))

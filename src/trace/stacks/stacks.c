@@ -110,7 +110,7 @@ static void intern(void *data)
 
     chain_t chain = {.count = 0};
     size_t next = 0;
-    for (size_t i = 0; i < walk->address_count; i++) {
+    for (size_t i = 1; i < walk->address_count; i++) { /* the first is the unwinder's own */
         sp_call_t call = call_at(walk->addresses[i]);
         for (size_t inlined = 0; inlined < call.frame_count; inlined++)
             extend(&chain, call.frames[inlined]);
