@@ -5,13 +5,23 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+static char path[PATH_MAX]; /* or empty */
+
+/* The trace's own thread tells the launcher too, and could meet a setenv() of the program's. */
+__attribute__((constructor)) static void find_tally(void)
+{
+    const char *told = secure_getenv(SP_RUN_TALLY_VARIABLE);
+    snprintf(path, sizeof path, "%s", told ? told : "");
+}
+
 /* A daemon can outlive the launcher, whose place in /proc may then be another process's. */
-static int open_tally(const char *path)
+static int open_tally(void)
 {
     static const char ours[] = "/memfd:" SP_TALLY_MEMORY_FILE;
     char target[sizeof ours] = "";
@@ -21,8 +31,7 @@ static int open_tally(const char *path)
 
 bool sp_launcher_tell(sp_tally_mark_t mark, const char *text)
 {
-    const char *path = secure_getenv(SP_RUN_TALLY_VARIABLE);
-    int file = path ? open_tally(path) : -1;
+    int file = *path ? open_tally() : -1;
     if (file < 0)
         return false;
     const struct iovec parts[] = {{&(char){(char)mark}, 1}, {(char *)text, strlen(text) + 1}};

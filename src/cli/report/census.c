@@ -44,7 +44,7 @@ typedef struct tally {
 static holder_t *add_to(tally_t *tally, uint64_t key, const holder_t *part)
 {
     uint32_t position = sp_index_find(&tally->by_key, key);
-    if (position == SP_INDEX_NONE) {
+    if (!tally->holders || position == SP_INDEX_NONE) {
         position = (uint32_t)tally->by_key.count;
         if (!SP_ARRAY_MAKE_ROOM(tally->holders, position) ||
             !sp_index_add(&tally->by_key, key, position))

@@ -11,6 +11,7 @@
 #include "base/compiler.h"
 
 #define SP_MODULE_NAME "libstreampool-stacks.so"
+#define SP_MODULE_API __attribute__((visibility("default")))
 
 /* The text lasts as long as the process. */
 typedef struct sp_source {
@@ -21,13 +22,13 @@ typedef struct sp_source {
 } sp_source_t;
 
 /* The calling thread's return addresses, innermost first. Returns their number. */
-SP_PRIVATE_API int sp_module_unwind(void **addresses, int most);
+SP_MODULE_API int sp_module_unwind(void **addresses, int most);
 
 /*
  * Where an address of an ELF file lies in the source: the innermost inlined function first, and
  * last the function that has the address. Returns at least 1. One thread at a time may call this.
  */
-SP_PRIVATE_API size_t sp_module_locate(const char *path, uint64_t address, sp_source_t *sources,
-                                       size_t most);
+SP_MODULE_API size_t sp_module_locate(const char *path, uint64_t address, sp_source_t *sources,
+                                      size_t most);
 
 #endif
