@@ -117,6 +117,20 @@ TEST(a_wrappers_growing_caller_is_told_from_its_larger_one)
                                       "    a.c:20 in step\n\n");
 }
 
+/* As a layer of PyTorch's has: four blocks that stay from the first step, and the last step's two.
+ */
+TEST(early_workspaces_and_late_temporaries_are_no_growth)
+{
+    write_file("t.csv.events", "streampool events,1\n");
+    shell(0, "awk 'function row(action, block, size) { print \"1,0,\" action \",\" block \",\" "
+             "size \",0\" }"
+             "BEGIN { print \"Thread,Time,Action,Pointer,Size,Stream\";"
+             "for (i = 1; i <= 6; i++) row(\"allocate\", i, 900);"
+             "for (i = 10; i < 40; i++) { row(\"allocate\", i, 10); for (j = 5; j <= 6; j++)"
+             "{ row(\"free\", j, 900); row(\"allocate\", j, 900) } } }' >$T/t.csv");
+    assert_contains(shell(0, REPORT SQUEEZED), " 6 - - - 900 B\n 300 B 5.3% 30 - - yes 10 B\n");
+}
+
 TEST(the_end_is_the_last_teardown_or_else_the_last_allocation)
 {
     write_trace(STACKS "from,0,3\nteardown,1\nfrom,1,4\nfrom,5,6\nteardown,8\n");
@@ -231,6 +245,7 @@ int main(void)
         SCRATCH_TEST(each_process_of_a_run_has_its_own_stacks),
         SCRATCH_TEST(running_out_of_memory_names_the_holders_or_says_how_to),
         SCRATCH_TEST(a_wrappers_growing_caller_is_told_from_its_larger_one),
+        SCRATCH_TEST(early_workspaces_and_late_temporaries_are_no_growth),
         SCRATCH_TEST(the_end_is_the_last_teardown_or_else_the_last_allocation),
         SCRATCH_TEST(a_window_has_what_was_allocated_in_it_and_not_freed_in_it),
         SCRATCH_TEST(without_stacks_the_blocks_go_by_size_and_age),

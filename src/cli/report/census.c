@@ -5,22 +5,37 @@
 #include <stdlib.h>
 
 enum {
-    FEWEST_GROWING_BLOCKS = 4, /* a loop's variable has two or three at a time */
-    GROWTH_SHARE = 8,
+    LAST_PERIOD = 63,
+    FEWEST_GROWING_PERIODS = 4,
+    SHORTEST_GROWTH = 8, /* in periods */
     SMALLEST_MENTIONED_SHARE = 1000
 };
 
-/*
- * A model's weights come early and then stop, and a step's temporaries all come late. A leak's
- * blocks are spread over the run, and the next one is not overdue. Rows serve as the clock, since
- * a program's start takes much time and few rows.
- */
-static bool is_growing(const holder_t *holder, uint64_t latest_row)
+/* Rows serve as the clock, since a program's start takes much time and few rows. */
+static uint64_t period_of(uint64_t row, uint64_t latest_row)
 {
-    uint64_t span = holder->newest.row - holder->oldest.row;
-    return holder->blocks >= FEWEST_GROWING_BLOCKS && span >= latest_row / GROWTH_SHARE &&
-           latest_row - holder->newest.row <=
-               sp_max(span / GROWTH_SHARE, 2 * span / (holder->blocks - 1));
+    return UINT64_C(1) << row * LAST_PERIOD / latest_row;
+}
+
+/*
+ * Weights and workspaces come early, and a step's temporaries come late, perhaps all from one line.
+ * A leak's blocks have come at a steady pace for some time, and the next one is not overdue.
+ */
+static bool is_growing(uint64_t periods)
+{
+    unsigned newest = sp_high_bit(periods);
+    unsigned longest_gap = 0;
+    for (unsigned count = 2, later = newest; periods ^= UINT64_C(1) << later; count++) {
+        unsigned earlier = sp_high_bit(periods);
+        unsigned span = newest - earlier;
+        longest_gap = (unsigned)sp_max(longest_gap, later - earlier);
+        later = earlier;
+        bool is_steady = (longest_gap - 1) * (FEWEST_GROWING_PERIODS - 1) <= span;
+        bool is_overdue = LAST_PERIOD - newest > sp_max(span / SHORTEST_GROWTH, 2 * longest_gap);
+        if (count >= FEWEST_GROWING_PERIODS && span >= SHORTEST_GROWTH && is_steady && !is_overdue)
+            return true;
+    }
+    return false;
 }
 
 void holder_join(holder_t *sum, const holder_t *part)
@@ -29,6 +44,7 @@ void holder_join(holder_t *sum, const holder_t *part)
         sum->oldest = part->oldest;
     if (part->newest.row > sum->newest.row)
         sum->newest = part->newest;
+    sum->periods |= part->periods;
     sum->bytes += part->bytes;
     sum->blocks += part->blocks;
 }
@@ -64,10 +80,10 @@ static int largest_first(const void *left, const void *right)
     return (a->oldest.row > b->oldest.row) - (a->oldest.row < b->oldest.row);
 }
 
-static void rank(tally_t *tally, uint64_t latest_row)
+static void rank(tally_t *tally)
 {
     for (size_t i = 0; i < tally->by_key.count; i++)
-        tally->holders[i].is_growing |= is_growing(&tally->holders[i], latest_row);
+        tally->holders[i].is_growing |= is_growing(tally->holders[i].periods);
     if (tally->holders)
         qsort(tally->holders, tally->by_key.count, sizeof(holder_t), largest_first);
 }
@@ -106,18 +122,23 @@ bool census_take(census_t *census, const blocks_t *blocks, const sp_tree_t *tree
         block_t block = blocks->items[slot];
         if (!block.size || block.born.time < since)
             continue;
-        holder_t part = {0, block.size, 1, block.born, block.born, .stack = block.stack};
+        holder_t part = {.bytes = block.size,
+                         .blocks = 1,
+                         .oldest = block.born,
+                         .newest = block.born,
+                         .periods = period_of(block.born.row, now.row),
+                         .stack = block.stack};
         counted = add_to(&tally, census->by_site ? block.stack : block.size, &part) != NULL;
         census->stack_bytes[block.stack] += block.size;
         census->bytes += block.size;
         census->blocks++;
     }
-    rank(&tally, now.row);
+    rank(&tally);
     if (census->by_site) {
         tally_t stacks = tally;
         tally = (tally_t){0};
         counted = counted && join_by_site(&tally, &stacks, census, tree);
-        rank(&tally, now.row);
+        rank(&tally);
         free(stacks.holders);
         sp_index_destroy(&stacks.by_key);
     }

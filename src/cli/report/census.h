@@ -29,8 +29,9 @@ typedef struct holder {
     uint64_t key; /* the site's frame, or the size */
     uint64_t bytes, blocks;
     instant_t oldest, newest; /* of its blocks' births */
-    uint32_t stack;           /* the largest of its stacks that grow, or else of all */
-    bool is_growing; /* it gained blocks over a good part of the run, and had not stopped */
+    uint64_t periods; /* a bit for each 64th of the rows so far that has one of those births */
+    uint32_t stack;   /* the largest of its stacks that grow, or else of all */
+    bool is_growing;  /* it gained blocks over a good part of the run, and had not stopped */
 } holder_t;
 
 typedef struct census {

@@ -33,7 +33,7 @@ static const rule_t objects[] = {
     {"?(/usr)/lib?(64)/*", SP_AUTHOR_RUNTIME},
     {"*/libcu@(da|dart|blas|blasLt|dnn*|fft|rand|solver|sparse|tensor).so*", SP_AUTHOR_RUNTIME},
     {"*/lib@(c|c10*|torch*|ffi|gomp|nccl|rmm|stdc++|streampool*).so*", SP_AUTHOR_RUNTIME},
-    {"*/streampool/+([0-9a-f]).so", SP_AUTHOR_RUNTIME}, /* PyTorch's, in the user's cache */
+    {"*/streampool/torch-*.so", SP_AUTHOR_RUNTIME}, /* PyTorch's, in the user's cache */
     {"*", SP_AUTHOR_USER},
 };
 
@@ -96,7 +96,8 @@ sp_author_t sp_author_of_python(const char *file)
 sp_author_t sp_author_of_native(const sp_frame_t *frame, const char *object)
 {
     /* PyTorch's backward pass runs on threads that have no Python frame. These name its steps. */
-    if (fnmatch("torch::autograd::generated::*::apply*", frame->function, 0) == 0)
+    if (fnmatch("torch::autograd::@(generated::*::apply|Engine::evaluate_function)(*",
+                frame->function, FNM_EXTMATCH) == 0)
         return SP_AUTHOR_FRAMEWORK;
     if (is_in_framework(object))
         return SP_AUTHOR_RUNTIME;
