@@ -142,6 +142,16 @@ TEST(the_end_is_the_last_teardown_or_else_the_last_allocation)
     assert_contains(report, "\nLive at the end (10 s): 0 B in 0 blocks\n");
 }
 
+TEST(a_failure_comes_first_only_if_the_program_got_no_further)
+{
+    write_trace("streampool events,1\n");
+    shell(0, "sed -i '2a 1,0,allocate failure,0,77,0' $T/t.csv");
+    assert_contains(shell(0, REPORT "| grep -m1 ^Live"), "Live at the last allocation ");
+    shell(0, "sed -i '8a 1,5,allocate failure,0,88,0' $T/t.csv");
+    assert_contains(shell(0, REPORT "| grep -m1 ^Live"),
+                    "failed allocation, of 88 B (5 s): 1.5 KiB");
+}
+
 TEST(a_window_has_what_was_allocated_in_it_and_not_freed_in_it)
 {
     write_trace(WHO);
@@ -247,6 +257,7 @@ int main(void)
         SCRATCH_TEST(a_wrappers_growing_caller_is_told_from_its_larger_one),
         SCRATCH_TEST(early_workspaces_and_late_temporaries_are_no_growth),
         SCRATCH_TEST(the_end_is_the_last_teardown_or_else_the_last_allocation),
+        SCRATCH_TEST(a_failure_comes_first_only_if_the_program_got_no_further),
         SCRATCH_TEST(a_window_has_what_was_allocated_in_it_and_not_freed_in_it),
         SCRATCH_TEST(without_stacks_the_blocks_go_by_size_and_age),
         SCRATCH_TEST(the_flame_graph_has_each_frames_share_and_fetches_nothing),

@@ -27,7 +27,7 @@ typedef struct drawing {
     sp_pool_t *pool; /* of a replay */
 
     /* From the first reading. */
-    uint64_t last_failure_row, last_allocation_row; /* the latter may have failed too */
+    uint64_t last_failure_row;
     bool is_too_wide; /* for a replay with the log's threads and streams */
     int64_t window_end;
 
@@ -132,7 +132,7 @@ static bool reach_peak(drawing_t *drawing)
 
 static bool pass_allocation(drawing_t *drawing, uint64_t row)
 {
-    bool is_last = row == drawing->last_allocation_row;
+    bool is_last = row == drawing->picture->last_allocation_row;
     drawing->now.row = row;
     return (row != drawing->picture->peak_row || reach_peak(drawing)) &&
            (row != drawing->last_failure_row || take_census(drawing, OCCASION_FAILURE)) &&
@@ -220,7 +220,7 @@ static bool draw_event(drawing_t *drawing, event_t event, int64_t time)
         drawing->stack = event.stack;
         return true;
     case SP_ACTION_TEARDOWN:
-        return event.rows < drawing->last_allocation_row || reach_end(drawing);
+        return event.rows < picture->last_allocation_row || reach_end(drawing);
     case SP_ACTION_OVERFLOW:
         drawing->overflow += event.memory.size;
         picture->peak_overflow = sp_max(picture->peak_overflow, drawing->overflow);
@@ -325,7 +325,7 @@ static bool survey(drawing_t *drawing)
         return false;
     for (step_t step; script.file_size && script_next(&script, &step);) {
         if (step.action != SP_ACTION_FREE)
-            drawing->last_allocation_row = step.row;
+            picture->last_allocation_row = step.row;
         if (step.action == SP_ACTION_FAILURE)
             drawing->last_failure_row = step.row;
         if (streams.count <= PLAYER_MOST_STREAMS &&

@@ -72,7 +72,8 @@ typedef struct picture {
     sp_tree_t tree;
     census_t censuses[OCCASION_COUNT];
     int64_t window_start;
-    block_t failed; /* the last allocation that did */
+    uint64_t last_allocation_row; /* which may have failed */
+    block_t failed;               /* the last allocation that did */
 } picture_t;
 
 /* NULL after complaining. */

@@ -29,6 +29,13 @@ static bool is_pythons(const sp_tree_t *tree, const holder_t *holder)
     return false;
 }
 
+/* Some programs try sizes until one fits, and then do their work. */
+static bool got_over_failure(const picture_t *picture)
+{
+    return picture->failed.born.row <
+           picture->last_allocation_row - picture->last_allocation_row / 8;
+}
+
 /*
  * A growing holder goes before a larger one. What a C program has freed by its end was no leak, but
  * Python frees a leak too, when the function that has the list returns. So in Python, growth up to
@@ -39,7 +46,7 @@ static occasion_t choose_occasion(const picture_t *picture)
     const census_t *censuses = picture->censuses;
     if (censuses[OCCASION_WINDOW].is_taken)
         return OCCASION_WINDOW;
-    if (censuses[OCCASION_FAILURE].blocks)
+    if (censuses[OCCASION_FAILURE].blocks && !got_over_failure(picture))
         return OCCASION_FAILURE;
     const holder_t *late = census_find_growth(&censuses[OCCASION_LAST_ALLOCATION]);
     const holder_t *left = census_find_growth(&censuses[OCCASION_END]);

@@ -7,9 +7,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-/* ---- Where each release of CPython keeps what we read, in bytes. Patch releases move nothing.
- * ---- */
-
+/* Where a release of CPython keeps what we read, in bytes. Patch releases move nothing. */
 typedef struct layout {
     struct {
         uint8_t frame;  /* in the thread's state: its innermost frame, or its _PyCFrame */
