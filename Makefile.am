@@ -157,7 +157,7 @@ sim_libcuda_la_SOURCES = \
 	src/sim/call.c src/sim/capture.c src/sim/checker.c src/sim/context.c src/sim/event.c \
 	src/sim/internal.h src/sim/ipc.c src/sim/memory.c src/sim/pointer.c src/sim/queue.c \
 	src/sim/resolver.c src/sim/sim.h src/sim/stream.c src/sim/transfer.c \
-	src/sim/mempool.c \
+	src/sim/mempool.c src/sim/addresses.c \
 	src/sim/chunk.c src/sim/mapping.c src/sim/graph.c src/sim/green.c src/sim/unsupported.c src/sim/vclock.c
 sim_libnvidia_ml_la_SOURCES = src/sim/nvml.c
 sim_libnvidia_ml_la_LDFLAGS = $(library_flags) -version-info 1:0:0
@@ -191,6 +191,7 @@ nvcc_streampool = -I$(srcdir)/include -L.libs -lstreampool
 
 .PHONY: bench-preload check-gpu gpu-programs
 
+include src/trace/local.am
 include src/cli/local.am
 include bench/local.am
 include examples/local.am

@@ -32,6 +32,7 @@ AC_SUBST([FAST_TLS_CFLAGS])
 SP_WITH_CUDA
 SP_WITH_JEMALLOC
 SP_WITH_UCX
+SP_WITH_NATIVE_STACKS
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka >= 1.1], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
@@ -52,4 +53,5 @@ AC_MSG_NOTICE([
   nvcc            ${NVCC:-none; only the GPU tests need it}
   metadata heap   $metadata_heap
   UCX, for peers  $with_ucx
+  native stacks   $with_native_stacks
   tests (CMocka)  $have_cmocka])

@@ -18,6 +18,9 @@ dependencies:
   # For the peer library.
   - openssl
   - ucx>=1.19
+  # For native stacks.
+  - libunwind
+  - elfutils
   # For `make check`.
   - binutils
   - cmocka

@@ -20,6 +20,7 @@ INSTALLED = [
     "include/streampool/*",
     "lib/libstreampool*.so.0",
     "lib/libstreampool-preload.so",
+    "lib/libstreampool-stacks.so",
     "lib/streampool/python/*.py",
     "lib/streampool/sim/*.so.1",
 ]

@@ -4,7 +4,7 @@
 steps=(
     test-pool test-preload test-peers soak test-python test-dask test-torch test-frameworks
     churn scale replay footprint growth allocators decoding transformer dask-workers dask-preload
-    programs training preload malloc-async peers
+    programs training preload malloc-async peers stacks
 )
 
 # Those of --quick, with the most telling first.
@@ -71,6 +71,7 @@ step_footprint() {
 
 step_growth() { build/compare-growth; }
 step_allocators() { python3 bench/allocators.py; }
+step_stacks() { python3 bench/stacks.py && python3 bench/stacks.py --rows 1000000 10000000; }
 step_decoding() { python3 bench/decoding.py; }
 step_transformer() { python3 bench/transformer.py; }
 step_dask_workers() { python3 bench/dask_workers.py --runs 9; }

@@ -16,7 +16,8 @@ torch_allocator=python/streampool/torch/front
 strict=(--enable-werror --enable-assertions)
 
 # The Debian packages, by what they are for.
-build_packages=(build-essential autoconf automake libtool pkg-config libcmocka-dev libssl-dev)
+build_packages=(build-essential autoconf automake libtool pkg-config libcmocka-dev libssl-dev
+    libunwind-dev libdw-dev)
 jemalloc_packages=(bzip2 xz-utils)
 python_packages=(python3-venv python3-dev)
 test_packages=(python3 git cmake groff-base)

@@ -68,6 +68,8 @@ static const sp_option_t options[SP_OPTION_COUNT] = {
          "Log every allocation to this file; %p is the process id, and %r the rank"},
     [SP_OPTION_PROFILE] = {"profile", PREFIX "PROFILE", "profile", SP_TYPE_SWITCH, "on|off", "off",
                            "Under the preload, add the program's copies to the trace"},
+    [SP_OPTION_STACKS] = {"stacks", PREFIX "STACKS", "stacks", SP_TYPE_SWITCH, "on|off", "off",
+                          "Add each allocation's call stack to the trace, to find leaks"},
     [SP_OPTION_LOG] = {"log", PREFIX "LOG", "log", SP_TYPE_CHOICE, "off|warn|info|debug", "warn",
                        "What to report: info adds failed calls, and debug adds growth"},
     [SP_OPTION_DRIVER] = {"driver", PREFIX "DRIVER", "driver", SP_TYPE_FILE, "FILE", "libcuda.so.1",

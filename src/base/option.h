@@ -27,6 +27,7 @@ typedef enum sp_option_id {
     SP_OPTION_STATS,
     SP_OPTION_TRACE,
     SP_OPTION_PROFILE,
+    SP_OPTION_STACKS,
     SP_OPTION_LOG,
     SP_OPTION_DRIVER,
     SP_OPTION_COUNT

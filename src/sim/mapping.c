@@ -36,7 +36,7 @@ PATCHABLE CUresult cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t a
     if (!start || !size || size % SIM_PAGE || (alignment & (alignment - 1)) || flags)
         return CUDA_ERROR_INVALID_VALUE;
     reservation_t *reservation = malloc(sizeof *reservation);
-    uint64_t address = reservation ? memory_map_addresses(size, sp_max(alignment, SIM_PAGE)) : 0;
+    uint64_t address = reservation ? addresses_take(size, sp_max(alignment, SIM_PAGE)) : 0;
     if (!address) {
         free(reservation);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -53,7 +53,7 @@ PATCHABLE CUresult cuMemAddressFree(CUdeviceptr start, size_t size)
     reservation_t *reservation = reservation_around(start, size);
     if (!reservation || reservation->size != size || reservation->mappings)
         return CUDA_ERROR_INVALID_VALUE;
-    munmap(sp_as_pointer(start), size);
+    addresses_give_back(start, size);
     sp_list_remove(&reservation->link);
     free(reservation);
     return CUDA_SUCCESS;
@@ -105,7 +105,7 @@ static CUresult unmap(allocation_t *mapping)
     if (chunk->references > 1)
         SIM_TRY(chunk_move_to_file(chunk));
     if (chunk->file < 0)
-        madvise(start, chunk->size, MADV_DONTNEED);
+        addresses_clear(mapping->start, chunk->size);
     else if (mmap(start, chunk->size, PROT_READ | PROT_WRITE,
                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;

@@ -61,6 +61,12 @@ void sim_sabotage(sim_saboteur_t decide);
 /* Each device has 80 GiB until this is called. It costs host memory only where it is touched. */
 void sim_set_memory(size_t bytes);
 
+/*
+ * From now on memory has addresses and no bytes, so it takes none of the host's address space. For
+ * replays, which touch no byte. Call it before the first allocation.
+ */
+void sim_keep_no_bytes(void);
+
 /* The number of events that exist. */
 size_t sim_events(void);
 

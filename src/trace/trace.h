@@ -43,8 +43,7 @@ SP_PRIVATE_API void sp_trace_finish(sp_operation_t operation, int64_t start, uin
  */
 sp_holders_text_t sp_trace_name_holders(sp_scales_t scales);
 
-/* For a process that replays logs: no trace, whatever the options say, and no advice to make one.
- */
+/* For a replay: no trace, whatever the options say, and no advice to make one. */
 SP_PRIVATE_API void sp_trace_forgo(void);
 
 #endif

@@ -117,8 +117,7 @@ TEST(a_wrappers_growing_caller_is_told_from_its_larger_one)
                                       "    a.c:20 in step\n\n");
 }
 
-/* As a layer of PyTorch's has: four blocks that stay from the first step, and the last step's two.
- */
+/* As with a layer of PyTorch's: four blocks stay from the first step, and two from the last. */
 TEST(early_workspaces_and_late_temporaries_are_no_growth)
 {
     write_file("t.csv.events", "streampool events,1\n");

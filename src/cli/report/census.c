@@ -55,8 +55,7 @@ typedef struct tally {
     sp_index_t by_key;
 } tally_t;
 
-/* Returns the holder that the part has joined, or NULL if memory ran out. A new one has its stack.
- */
+/* Returns the holder that the part joined, or NULL if memory ran out. A new one gets its stack. */
 static holder_t *add_to(tally_t *tally, uint64_t key, const holder_t *part)
 {
     uint32_t position = sp_index_find(&tally->by_key, key);

@@ -3,8 +3,10 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/size.h"
+#include "pool/context/block.h"
 #include "pool/ledger/stats.h"
 #include "pool/pool.h"
+#include "trace/trace.h"
 
 static struct {
     pthread_mutex_t lock;
@@ -81,6 +83,13 @@ static const char *advice(sp_pool_t *pool, const streampool_stats_t *stats, uint
     return "the device is full; keep less alive at a time";
 }
 
+static uint64_t size_if_in_pool(uint64_t address, const void *pool)
+{
+    sp_range_t *block = NULL;
+    const sp_origin_t *origin = sp_block_find_origin(sp_as_pointer(address), &block);
+    return origin && origin->pool == pool ? sp_block_requested_size(block) : 0;
+}
+
 streampool_status_t sp_shortage_explain(sp_pool_t *pool, uint64_t size)
 {
     sp_entrance_t entrance;
@@ -97,12 +106,13 @@ streampool_status_t sp_shortage_explain(sp_pool_t *pool, uint64_t size)
     sp_pool_leave(entrance);
     return SP_FAIL(STREAMPOOL_ERROR_OUT_OF_MEMORY,
                    "no room for %s on device %d: %s live, %s cached, %s pending; the largest free "
-                   "block is %s, the driver has %s free, and %s is %s. To try: %s",
+                   "block is %s, the driver has %s free, and %s is %s. To try: %s%s",
                    SP_SIZE(size), pool->device, SP_SIZE(stats.live_bytes),
                    SP_SIZE(stats.cached_bytes), SP_SIZE(stats.pending_bytes), SP_SIZE(largest),
                    SP_SIZE(sp_less(allowance.on_device, stats.reserved_bytes)),
                    allowance.limited ? "max_size" : "the device's size",
-                   SP_SIZE(allowance.capacity), remedy);
+                   SP_SIZE(allowance.capacity), remedy,
+                   sp_trace_name_holders((sp_scales_t){size_if_in_pool, pool}).text);
 }
 
 static void forget(void)

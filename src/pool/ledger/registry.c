@@ -128,6 +128,7 @@ void sp_registry_retire(sp_pool_t *pool)
     if (!sp_pool_is_retired(pool)) {
         SP_STORE(pool->retired, true);
         sp_pools_at_work--;
+        sp_trace_row(SP_ACTION_TEARDOWN, 0, 0, NULL);
         /*
          * The fast path claims a thread's own block with a plain store (api/free.c), which would
          * race with our claims below. An arena without an owner keeps its thread off that path.

@@ -46,8 +46,7 @@ static int check_object(struct dl_phdr_info *info, size_t size, void *data)
     return object->path != NULL;
 }
 
-/* dladdr() would wait for a thread that is in a library's constructor, and may be waiting for us.
- */
+/* dladdr() would wait for a thread in a library's constructor, which may be waiting for us. */
 static object_t object_of(const void *address)
 {
     object_t object = {.address = (uintptr_t)address};
