@@ -142,7 +142,7 @@ CUresult cuDeviceGetName(char *name, int capacity, CUdevice device)
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 {
     SIM_ENTER();
-    snprintf(uuid->bytes, sizeof uuid->bytes, "simulated GPU %c", '0' + device);
+    *uuid = machine_uuid(device);
     return check_device(device);
 }
 
