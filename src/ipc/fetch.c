@@ -65,7 +65,7 @@ static streampool_status_t take_chunk(fetch_t *fetch)
     sp_ipc_answer_t answer;
     int file = -1;
     streampool_status_t status = STREAMPOOL_SUCCESS;
-    if (!sp_ipc_receive(fetch->connection, &answer, sizeof answer, &file)) {
+    if (!sp_socket_receive(fetch->connection, &answer, sizeof answer, &file)) {
         status = fail_for_errno(fetch);
     } else {
         answer.refusal[sizeof answer.refusal - 1] = '\0';
@@ -76,17 +76,16 @@ static streampool_status_t take_chunk(fetch_t *fetch)
     return status;
 }
 
-/* A refusal may come before the token has left, and is worth more than the failure to send. */
 static streampool_status_t take_all(fetch_t *fetch)
 {
     struct sockaddr_un address;
-    sp_ipc_limit_waits(fetch->connection, PATIENCE);
-    if (TEMP_FAILURE_RETRY(connect(fetch->connection, (struct sockaddr *)&address,
-                                   sp_ipc_address(fetch->token, &address))))
+    socklen_t length = sp_socket_address(sp_ipc_socket_name(fetch->token), &address);
+    sp_socket_limit_waits(fetch->connection, PATIENCE);
+    if (TEMP_FAILURE_RETRY(connect(fetch->connection, (struct sockaddr *)&address, length)))
         return fail_for_errno(fetch);
-    if (geteuid() != 0 && !sp_ipc_is_trusted(fetch->connection))
+    if (geteuid() != 0 && sp_socket_other_side(fetch->connection).uid != geteuid())
         return fail(fetch, "it is of another user");
-    sp_ipc_send(fetch->connection, fetch->token, sizeof *fetch->token, -1);
+    sp_socket_send(fetch->connection, fetch->token, sizeof *fetch->token, -1);
     streampool_status_t status = take_chunk(fetch);
     while (!status && fetch->mapped < fetch->addresses.size)
         status = take_chunk(fetch);

@@ -2,13 +2,57 @@
 #include "pool/private.h"
 #include "preload/hooks.h"
 
+/* ---- Making room ---- */
+
+/* That waits for the device, so a call that could never fit fails at once, as it does bare. */
+static bool made_room_here(size_t size)
+{
+    return !sp_reclaim_is_hopeless(size) && sp_reclaim_for_others(NULL);
+}
+
+static bool made_room_at_neighbours(size_t size)
+{
+    CUdevice device = 0;
+    return !sp_real.driver->context_device(&device) &&
+           sp_neighbours_make_room_for_others(device, size);
+}
+
+static bool ran_out(CUresult result)
+{
+    return SP_UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+/* The neighbours come first. Given a size, they are asked only for what our own pools lack. */
+bool sp_hook_made_room(CUresult result, size_t size)
+{
+    bool at_neighbours = ran_out(result) && made_room_at_neighbours(size);
+    return (ran_out(result) && made_room_here(size)) || at_neighbours;
+}
+
+bool sp_hook_made_room_on(CUdevice device, CUresult result)
+{
+    bool at_neighbours = ran_out(result) && sp_neighbours_make_room_for_others(device, 0);
+    return (ran_out(result) && made_room_here(0)) || at_neighbours;
+}
+
+/* ---- Calls that do not say how much they need ---- */
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the lists bring their own
+
+/* The neighbours would give all that they have, so our own memory is tried first. */
+#define TRY_AND_RETRY(call)                                                                        \
+    CUresult result = call;                                                                        \
+    if (ran_out(result) && made_room_here(0))                                                      \
+        result = call;                                                                             \
+    if (ran_out(result) && made_room_at_neighbours(0))                                             \
+    result = call
+
 #define RETRY(symbol, parameters, arguments)                                                       \
     CUresult hook_##symbol parameters                                                              \
     {                                                                                              \
         SP_HOOK_BEGIN(sp_real.real_##symbol, SP_UNWRAP arguments);                                 \
-        CUresult result = sp_real.real_##symbol arguments;                                         \
-        return sp_hook_made_room(result, 0) ? sp_real.real_##symbol arguments : result;            \
+        TRY_AND_RETRY(sp_real.real_##symbol arguments);                                            \
+        return result;                                                                             \
     }
 
 #define LAUNCH(symbol, parameters, arguments)                                                      \
@@ -16,9 +60,7 @@
     {                                                                                              \
         SP_HOOK_BEGIN(sp_real.real_##symbol, SP_UNWRAP arguments);                                 \
         sp_launch_begin();                                                                         \
-        CUresult result = sp_real.real_##symbol arguments;                                         \
-        if (sp_hook_made_room(result, 0))                                                          \
-            result = sp_real.real_##symbol arguments;                                              \
+        TRY_AND_RETRY(sp_real.real_##symbol arguments);                                            \
         sp_launch_end();                                                                           \
         return result;                                                                             \
     }
@@ -29,27 +71,31 @@ SP_LAUNCH_HOOKS(LAUNCH)
 
 /* ---- Calls that say how much they need ---- */
 
-/* `size` is evaluated only after a failure. It is 0 unless the call is for the current device. */
-#define RETRY_FOR(size, real, ...)                                                                 \
-    SP_HOOK_BEGIN(real, __VA_ARGS__);                                                              \
-    CUresult result = (real)(__VA_ARGS__);                                                         \
-    return result && sp_hook_made_room(result, size) ? (real)(__VA_ARGS__) : result
-
 HOOK(cuMemAllocPitch_v2)
 (CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element)
 {
-    RETRY_FOR(width * height, REAL(cuMemAllocPitch_v2), address, pitch, width, height, element);
+    SP_HOOK_BEGIN(REAL(cuMemAllocPitch_v2), address, pitch, width, height, element);
+    CUresult result = REAL(cuMemAllocPitch_v2)(address, pitch, width, height, element);
+    return sp_hook_made_room(result, width * height)
+               ? REAL(cuMemAllocPitch_v2)(address, pitch, width, height, element)
+               : result;
 }
 
-static bool is_current_device(int device)
+static bool made_room_for_chunk(CUresult result, size_t size, CUmemLocation location)
 {
     CUdevice current = 0;
-    return !sp_real.driver->context_device(&current) && current == device;
+    if (location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        return made_room_here(0);
+    bool is_current = !sp_real.driver->context_device(&current) && current == location.id;
+    return is_current ? sp_hook_made_room(result, size) : sp_hook_made_room_on(location.id, result);
 }
 
 HOOK(cuMemCreate)
 (void *handle, size_t size, const CUmemAllocationProp *kind, unsigned long long flags)
 {
-    RETRY_FOR(kind && is_current_device(kind->location.id) ? size : 0, REAL(cuMemCreate), handle,
-              size, kind, flags);
+    SP_HOOK_BEGIN(REAL(cuMemCreate), handle, size, kind, flags);
+    CUresult result = REAL(cuMemCreate)(handle, size, kind, flags);
+    return ran_out(result) && kind && made_room_for_chunk(result, size, kind->location)
+               ? REAL(cuMemCreate)(handle, size, kind, flags)
+               : result;
 }

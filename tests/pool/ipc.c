@@ -183,12 +183,15 @@ static int ask_as_another_user(void)
     sp_ipc_answer_t answer;
     struct sockaddr_un address;
     int file = 0;
-    if (!read_message(&token, sizeof token) || setuid(65534))
+    if (!read_message(&token, sizeof token) || device_setup(NULL) || setuid(65534))
         return 255;
     int connection = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    EXPECT_OK(connect(connection, (struct sockaddr *)&address, sp_ipc_address(&token, &address)));
-    EXPECT(sp_ipc_receive(connection, &answer, sizeof answer, &file));
-    EXPECT(file == -1 && strstr(answer.refusal, "another user"));
+    socklen_t length = sp_socket_address(sp_ipc_socket_name(&token), &address);
+    EXPECT_OK(connect(connection, (struct sockaddr *)&address, length));
+    sp_socket_send(connection, &token, sizeof token, -1);
+    EXPECT(!sp_socket_receive(connection, &answer, sizeof answer, &file) && file == -1);
+    EXPECT(streampool_ipc_import(&(void *){0}, (streampool_ipc_handle_t *)&token));
+    EXPECT(strstr(streampool_last_error(), "another user"));
     return !expectations_held();
 }
 

@@ -5,10 +5,19 @@
  * kernel waits for one of those launches, nothing moves again. A program takes that into account in
  * its own cudaFree, but cannot for a free by our background thread. So that thread frees only in a
  * lull. The preload counts every launch, and holds a launch back while a lull lasts.
+ *
+ * A program that keeps the device busy leaves no lull, so one is imposed when a neighbour needs the
+ * memory. Unlike cuMemFree, that can give up and let the launches go if the work does not end.
  */
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/lock.h"
 #include "pool/context/wait.h"
+
+#include <unistd.h>
+
+/* Even an idle device takes a moment to complete an event, and longer if processes share it. */
+#define GLANCE (5 * SP_MILLISECOND)
 
 static struct lull {
     SP_CACHE_ALIGNED _Atomic uint64_t launches_begun;
@@ -20,12 +29,13 @@ static struct lull {
 
 /*
  * A launch counts itself and then looks for a lull, and a lull shows itself and then looks at the
- * count. These atomics are sequentially consistent, so at least one of the two sees the other.
+ * count. These atomics are sequentially consistent, so at least one of the two sees the other. A
+ * launch that is held back counts as ended, and begins again afterwards.
  */
 void sp_launch_begin(void)
 {
-    lull.launches_begun++;
-    if (SP_UNLIKELY(lull.lasts)) {
+    for (lull.launches_begun++; SP_UNLIKELY(lull.lasts); lull.launches_begun++) {
+        sp_launch_end();
         sp_lock(&lull.lock, SP_RANK_LULL);
         sp_unlock(&lull.lock, SP_RANK_LULL);
     }
@@ -39,7 +49,7 @@ void sp_launch_end(void)
 bool sp_lull_begin(const sp_pool_t *owner)
 {
     uint64_t launches = lull.launches_ended;
-    if (lull.launches_begun != launches || !sp_wait_would_be_short(owner))
+    if (lull.launches_begun != launches || !sp_wait_would_be_short(owner, GLANCE))
         return false;
     sp_lock(&lull.lock, SP_RANK_LULL);
     lull.launches_before = launches;
@@ -48,6 +58,26 @@ bool sp_lull_begin(const sp_pool_t *owner)
     if (!in_time)
         sp_lull_end();
     return in_time;
+}
+
+static bool is_any_launch_under_way(void)
+{
+    uint64_t ended = lull.launches_ended;
+    return lull.launches_begun != ended;
+}
+
+bool sp_lull_impose(const sp_pool_t *owner, int64_t patience)
+{
+    sp_lock(&lull.lock, SP_RANK_LULL);
+    lull.lasts = true;
+    int64_t end = sp_now() + patience;
+    while (is_any_launch_under_way() && sp_now() < end)
+        usleep(100);
+    int64_t left = end - sp_now();
+    bool imposed = left > 0 && sp_wait_would_be_short(owner, left);
+    if (!imposed)
+        sp_lull_end();
+    return imposed;
 }
 
 bool sp_lull_holds_up_a_launch(void)

@@ -22,11 +22,20 @@ bool sp_wait_can_be_a_fence(const sp_pool_t *pool)
     return sp_cuda.context_record && !SP_LOAD(pool->waits.accessors);
 }
 
+static CUresult await_event(CUevent event, int64_t patience)
+{
+    if (patience == SP_NEVER)
+        return sp_cuda.event_sync(event);
+    for (int64_t end = sp_now() + patience; sp_cuda.event_query(event) && sp_now() < end;)
+        usleep(patience < SP_SECOND ? 10 : 100);
+    return sp_cuda.event_query(event);
+}
+
 /*
- * Fences the whole context, which is entered, and passes the event to `action`. Sets whether the
- * gate allowed that.
+ * Fences the whole context, which is entered, and waits up to `patience` for the fence. Sets
+ * whether the gate allowed that.
  */
-static CUresult with_fence(sp_pool_t *pool, CUresult (*action)(CUevent), bool *fenced)
+static CUresult with_fence(sp_pool_t *pool, int64_t patience, bool *fenced)
 {
     *fenced = false;
     if (!sp_gate_allows_fences())
@@ -39,7 +48,7 @@ static CUresult with_fence(sp_pool_t *pool, CUresult (*action)(CUevent), bool *f
 
     CUresult result = sp_event_provide(pool, &batch->event);
     if (!result && !(result = sp_gate_record(&pool->context, batch->event, fenced)) && *fenced)
-        result = action(batch->event);
+        result = await_event(batch->event, patience);
 
     sp_pool_lock(pool);
     sp_batch_put_spare(pool, batch);
@@ -55,7 +64,7 @@ static streampool_status_t wait_for_context(sp_pool_t *pool, sp_wait_manner_t ma
         bool fenced = false;
         CUstreamCaptureMode mode = manner == SP_WAIT_LIKE_DRIVER ? entrance.scope.capture_mode
                                                                  : CU_STREAM_CAPTURE_MODE_RELAXED;
-        CUresult result = with_fence(pool, sp_cuda.event_sync, &fenced);
+        CUresult result = with_fence(pool, SP_NEVER, &fenced);
         status = sp_driver_status(result || fenced ? result : sp_scrap_wait(pool, mode),
                                   "waiting for the context");
     }
@@ -116,44 +125,26 @@ streampool_status_t sp_wait_for_all(sp_pool_t *owner, sp_wait_manner_t manner)
 
 /* ---- Looking without waiting ---- */
 
-static CUresult poll_event(CUevent event, int64_t patience, useconds_t pause)
-{
-    for (int64_t end = sp_now() + patience; sp_cuda.event_query(event) && sp_now() < end;)
-        usleep(pause);
-    return sp_cuda.event_query(event);
-}
-
-/* Even an idle device takes a moment to complete an event, and longer if processes share it. */
-static CUresult glance(CUevent event)
-{
-    return poll_event(event, 5 * SP_MILLISECOND, 10);
-}
-
-static CUresult stare(CUevent event)
-{
-    return poll_event(event, SP_SECOND, 100);
-}
-
 bool sp_wait_would_be_endless(sp_pool_t *pool)
 {
     bool fenced = false;
-    return with_fence(pool, stare, &fenced) == CUDA_ERROR_NOT_READY;
+    return with_fence(pool, SP_SECOND, &fenced) == CUDA_ERROR_NOT_READY;
 }
 
-static bool is_idle(sp_pool_t *pool)
+static bool falls_idle(sp_pool_t *pool, int64_t patience)
 {
     sp_entrance_t entrance;
     bool fenced = false;
-    bool idle = !sp_pool_enter(pool, &entrance) && !with_fence(pool, glance, &fenced) && fenced;
+    bool idle = !sp_pool_enter(pool, &entrance) && !with_fence(pool, patience, &fenced) && fenced;
     sp_pool_leave(entrance);
     return idle || sp_pool_is_retired(pool);
 }
 
-bool sp_wait_would_be_short(const sp_pool_t *owner)
+bool sp_wait_would_be_short(const sp_pool_t *owner, int64_t patience)
 {
     bool all = !owner || SP_LOAD(owner->waits.accessors);
     for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
-        if ((all || pool == owner) && is_known_to_exist(pool) && !is_idle(pool))
+        if ((all || pool == owner) && is_known_to_exist(pool) && !falls_idle(pool, patience))
             return false;
     return true;
 }

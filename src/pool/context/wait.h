@@ -15,10 +15,11 @@ typedef struct sp_waits {
 streampool_status_t sp_wait_for_users(sp_pool_t *pool, sp_wait_manner_t manner);
 
 /*
- * Whether the contexts that can reach the pool's memory, or with NULL all, have no work now. False
- * also if there is no telling: during a capture, and on drivers before CUDA 12.5.
+ * Whether the contexts that can reach the pool's memory, or with NULL all, each finish their work
+ * within so many nanoseconds. False also if there is no telling: during a capture, and on drivers
+ * before CUDA 12.5.
  */
-bool sp_wait_would_be_short(const sp_pool_t *owner);
+bool sp_wait_would_be_short(const sp_pool_t *owner, int64_t patience);
 
 /* Whether the work now in the entered pool's context is seen to outlast a second. */
 bool sp_wait_would_be_endless(sp_pool_t *pool);

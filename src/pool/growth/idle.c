@@ -24,23 +24,67 @@ enum {
 
 typedef void (*chore_t)(void);
 
-static pthread_mutex_t at_work = PTHREAD_MUTEX_INITIALIZER;
+static pthread_rwlock_t at_work = PTHREAD_RWLOCK_INITIALIZER; /* the exit is its one writer */
 static atomic_bool stopped;
 static atomic_bool started;
 static _Atomic chore_t chores[2];
+
+/* ---- The exit ---- */
+
+bool sp_idle_begin_work(void)
+{
+    sp_lock_note_taken(&at_work, SP_RANK_IDLE_THREAD);
+    pthread_rwlock_rdlock(&at_work);
+    bool may = !stopped;
+    if (!may)
+        sp_idle_end_work();
+    return may;
+}
+
+void sp_idle_end_work(void)
+{
+    sp_lock_note_dropped(&at_work, SP_RANK_IDLE_THREAD);
+    pthread_rwlock_unlock(&at_work);
+}
+
+/* Registered after the driver's own handler, so it runs first. */
+static void stop(void)
+{
+    stopped = true;
+    /* An exit must not hang, whatever a thread is waiting for. */
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += 2;
+    if (pthread_rwlock_timedwrlock(&at_work, &deadline) == 0)
+        pthread_rwlock_unlock(&at_work);
+}
+
+void sp_idle_watch_exit(void)
+{
+    static atomic_bool watches;
+    if (!SP_LOAD(watches) && !atomic_exchange(&watches, true))
+        watches = atexit(stop) == 0;
+}
+
+/* ---- One pool ---- */
 
 /*
  * Unless the preload will report its end, the program may destroy a context at any moment, and the
  * driver can crash on that context's events. A primary context is the exception: its handle lasts,
  * and the driver bears a reset beside a query.
  */
-static void poll_fences(sp_pool_t *pool)
+bool sp_idle_may_enter(const sp_pool_t *pool)
+{
+    return SP_LOAD(pool->door.watched) ||
+           sp_context_running_primary(pool->device) == pool->context.handle;
+}
+
+void sp_idle_poll_fences(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
     bool any = pool->batches.count;
     sp_pool_unlock(pool);
-    if (!any || !(SP_LOAD(pool->door.watched) ||
-                  sp_context_running_primary(pool->device) == pool->context.handle))
+    if (!any || !sp_idle_may_enter(pool))
         return;
     sp_entrance_t entrance;
     if (!sp_pool_enter(pool, &entrance)) {
@@ -66,8 +110,7 @@ static bool make_plan(sp_pool_t *pool, sp_shrink_t *plan)
     return quiet;
 }
 
-/* While kernels run there is no lull, and the next look finds the memory behind this fence. */
-static void defer_everything(sp_pool_t *pool)
+void sp_idle_defer_everything(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
     if (pool->pages.bytes)
@@ -87,7 +130,8 @@ static void with_the_preloads_help(sp_pool_t *pool, sp_shrink_t plan, bool quiet
         sp_reclaim_trim(pool, plan, sweep);
         sp_lull_end();
     } else if (sweep) {
-        defer_everything(pool);
+        /* While kernels run there is no lull. The next look finds the memory behind the fence. */
+        sp_idle_defer_everything(pool);
     }
 }
 
@@ -97,7 +141,7 @@ static void look_at(sp_pool_t *pool)
         sp_retire_spaces(pool);
         return;
     }
-    poll_fences(pool);
+    sp_idle_poll_fences(pool);
     sp_shrink_t plan;
     sp_pool_lock(pool);
     bool quiet = make_plan(pool, &plan);
@@ -108,6 +152,8 @@ static void look_at(sp_pool_t *pool)
     if (SP_LOAD(sp_gate.preloaded) && !sp_gate_is_closed())
         with_the_preloads_help(pool, plan, quiet);
 }
+
+/* ---- The thread ---- */
 
 /*
  * Pages outlive a device reset, and the program may want their memory for cudaMalloc. A new context
@@ -131,25 +177,14 @@ static void *watch(void *unused)
     for (int period; (period = sp_option_number(SP_OPTION_IDLE_TIME));) {
         poll(NULL, 0, SP_LOAD(sp_pages_were_ever_mapped) && period > TICK ? TICK : period);
         bool looks = sp_now() - last_look >= period * SP_MILLISECOND;
-        sp_lock(&at_work, SP_RANK_IDLE_THREAD);
-        tick(looks);
-        sp_unlock(&at_work, SP_RANK_IDLE_THREAD);
+        if (sp_idle_begin_work()) {
+            tick(looks);
+            sp_idle_end_work();
+        }
         last_look = looks ? sp_now() : last_look;
     }
     started = false;
     return unused;
-}
-
-/* Registered after the driver's own handler, so it runs first. */
-static void stop(void)
-{
-    stopped = true;
-    /* An exit must not hang, whatever the thread is waiting for. */
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += 2;
-    if (pthread_mutex_timedlock(&at_work, &deadline) == 0)
-        pthread_mutex_unlock(&at_work);
 }
 
 static void add_chore(chore_t chore)
@@ -169,7 +204,8 @@ void sp_idle_start(chore_t chore)
         atomic_exchange(&started, true))
         return;
     pthread_t thread;
-    if (atexit(stop) == 0 && sp_background_start(&thread, "streampool", watch, NULL))
+    sp_idle_watch_exit();
+    if (sp_background_start(&thread, "streampool", watch, NULL))
         pthread_detach(thread);
     else
         sp_log(SP_LOG_WARN, "cannot start a thread, so idle memory will not be given back");
@@ -177,7 +213,7 @@ void sp_idle_start(chore_t chore)
 
 static void forget(void)
 {
-    at_work = SP_FRESH_MUTEX;
+    at_work = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
     started = false;
 }
 SP_IN_FORKED_CHILD(forget)

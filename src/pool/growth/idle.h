@@ -15,4 +15,22 @@ typedef struct sp_idle {
     uint64_t calls_seen; /* the pool's allocations and frees, as of the last look */
 } sp_idle_t;
 
+/* ---- For any thread of our own that works on the pools. Call these with no pool locked. ---- */
+
+/* Makes the process's exit wait for such work. Call this once CUDA has started. */
+void sp_idle_watch_exit(void);
+
+/* Returns false once the exit has begun. If not, sp_idle_end_work() must follow. */
+bool sp_idle_begin_work(void);
+void sp_idle_end_work(void);
+
+/* Whether such a thread may use the pool's context and its events. */
+bool sp_idle_may_enter(const sp_pool_t *pool);
+
+void sp_idle_poll_fences(sp_pool_t *pool);
+
+/* Puts the free memory of every arena behind a fence on the whole context, if the pool has pages.
+ */
+void sp_idle_defer_everything(sp_pool_t *pool);
+
 #endif

@@ -88,6 +88,11 @@ streampool_status_t sp_reclaim_trim(sp_pool_t *pool, sp_shrink_t plan, bool swee
 
 /* ---- Memory that others could have ---- */
 
+static bool holds_no_block(const sp_slab_t *slab)
+{
+    return sp_range_chain_is_free(slab->first, slab->memory.start + slab->memory.size);
+}
+
 /*
  * The bytes of the slabs and chunks that hold no live block. In the preload's default mode those
  * are the idle slabs, which are counted. Otherwise this takes a look at the start of each slab, and
@@ -103,7 +108,7 @@ static uint64_t releasable_bytes(sp_pool_t *pool)
         bytes = 0;
         SP_LIST_EACH (link, &pool->slabs.all) {
             const sp_slab_t *slab = sp_slab_at(link);
-            if (sp_range_chain_is_free(slab->first, slab->memory.start + slab->memory.size))
+            if (holds_no_block(slab))
                 bytes += slab->memory.size;
         }
     }
@@ -125,6 +130,21 @@ static uint64_t available_bytes(sp_pool_t *pool)
     return bytes;
 }
 
+uint64_t sp_reclaim_idle_bytes(sp_pool_t *pool)
+{
+    uint64_t bytes = releasable_bytes(pool);
+    sp_pool_lock(pool);
+    SP_LIST_EACH (link, &pool->slabs.all) {
+        const sp_slab_t *slab = sp_slab_at(link);
+        if ((slab->marks || slab == pool->slabs.initial) && holds_no_block(slab))
+            bytes = sp_less(bytes, slab->memory.size);
+    }
+    uint64_t not_live = sp_totals_reserved(pool) - sp_stats_collect(pool).live_bytes;
+    bytes = sp_min(bytes, sp_less(not_live, pool->captures.bytes + pool->loans.bytes));
+    sp_pool_unlock(pool);
+    return bytes;
+}
+
 bool sp_reclaim_for_others(const sp_pool_t *spared)
 {
     bool any = false;
@@ -142,17 +162,23 @@ bool sp_reclaim_for_others(const sp_pool_t *spared)
     return any;
 }
 
+uint64_t sp_reclaim_releasable(CUdevice device)
+{
+    uint64_t bytes = 0;
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
+        if (pool->device == device && !sp_pool_is_retired(pool))
+            bytes += releasable_bytes(pool) + (sp_scrap_exists(pool) ? SP_PAGE : 0);
+    return bytes;
+}
+
 /* The pools are asked before the driver, so a slab that goes back meanwhile is not missed. */
 bool sp_reclaim_is_hopeless(uint64_t size)
 {
     CUdevice device = 0;
-    uint64_t releasable = 0;
     uint64_t driver_free = 0;
     if (sp_cuda.context_device(&device))
         return false;
-    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
-        if (pool->device == device && !sp_pool_is_retired(pool))
-            releasable += releasable_bytes(pool) + (sp_scrap_exists(pool) ? SP_PAGE : 0);
+    uint64_t releasable = sp_reclaim_releasable(device);
     return !sp_plain_measure(&driver_free) && size > driver_free + releasable;
 }
 

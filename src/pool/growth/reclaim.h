@@ -18,4 +18,10 @@ streampool_status_t sp_reclaim_trim(sp_pool_t *pool, sp_shrink_t plan, bool swee
 /* The same in an entered pool, leaving the spare events, the scraps and the empty spaces. */
 streampool_status_t sp_reclaim_idle(sp_pool_t *pool, sp_shrink_t plan, bool sweep);
 
+/* The most that a trim of the pool could give back now. */
+uint64_t sp_reclaim_idle_bytes(sp_pool_t *pool);
+
+/* The most that the device's pools could give up as a last resort. */
+uint64_t sp_reclaim_releasable(CUdevice device);
+
 #endif
