@@ -9,7 +9,8 @@
 #include <string.h>
 
 static const cli_command_t *const commands[] = {&cli_run,        &cli_info,   &cli_bench,
-                                                &cli_bench_peer, &cli_replay, &cli_report};
+                                                &cli_bench_peer, &cli_replay, &cli_report,
+                                                &cli_top,        &cli_trim};
 
 static void print_usage(FILE *to)
 {

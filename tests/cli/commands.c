@@ -32,6 +32,13 @@ TEST(bad_usage_names_the_cause)
         {"streampool bench --largest 50%", "from 1 byte to 2 GiB"},
         {"streampool bench --remote 33", "such as 33%"},
         {"streampool bench --remote 33% --threads 1", "at least 2 threads"},
+        {"streampool top 12x", "'12x' is not a process id"},
+        {"streampool top $(seq 300)", "too many process ids; the most is 256"},
+        {"streampool top --interval never", "--interval: bad value 'never'"},
+        {"streampool top --interval fast", "--interval: bad value 'fast'"},
+        {"streampool trim", "trim needs one process id"},
+        {"streampool trim 1 2", "trim needs one process id"},
+        {"streampool trim 4294967297", "is not a process id"},
         {"streampool bench --stream fast", "per-thread|raw|bound|legacy"},
     };
     for (size_t i = 0; i < SP_COUNT(cases); i++)

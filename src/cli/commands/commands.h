@@ -4,7 +4,8 @@
 
 #include "cli/support/flags.h"
 
-extern const cli_command_t cli_run, cli_info, cli_bench, cli_bench_peer, cli_replay, cli_report;
+extern const cli_command_t cli_run, cli_info, cli_bench, cli_bench_peer, cli_replay, cli_report,
+    cli_top, cli_trim;
 
 #define CLI_WITHOUT_UCX "this build was configured without --with-ucx"
 

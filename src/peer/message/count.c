@@ -31,6 +31,8 @@ void sp_count_send(const sp_transfer_t *transfer)
 {
     bool rendezvous = transfer->flags & SP_FLAG_RENDEZVOUS;
     add(rendezvous ? &totals.sent_rendezvous : &totals.sent_eager, transfer);
+    if (transfer->buffer.on_device)
+        sp_report_traffic(transfer->buffer.context.id, transfer->buffer.size, 0);
     trace(rendezvous ? SP_OP_SEND_RENDEZVOUS : SP_OP_SEND_EAGER, transfer);
 }
 
@@ -52,6 +54,8 @@ void sp_count_receive(const sp_transfer_t *transfer)
         add(&totals.received_without_ipc, transfer);
     else if (transfer->direct)
         add(&totals.received_directly, transfer);
+    if (transfer->buffer.on_device)
+        sp_report_traffic(transfer->buffer.context.id, 0, transfer->buffer.size);
     trace(route, transfer);
 }
 
