@@ -3,6 +3,7 @@
 #include "base/background.h"
 #include "base/fork.h"
 #include "base/lock.h"
+#include "base/threads.h"
 #include "driver/context.h"
 #include "neighbour/protocol.h"
 
@@ -19,7 +20,9 @@ enum {
     /* Further callers wait in the socket's queue. */
     MOST_CALLERS = 64,
     /* Milliseconds before the next try, when the process has no file or thread to spare. */
-    PAUSE = 10
+    PAUSE = 10,
+    /* Milliseconds between two looks at whether the program has ended. */
+    BETWEEN_LOOKS = 1000
 };
 
 typedef struct listener {
@@ -81,17 +84,26 @@ static void admit(int connection)
     }
 }
 
+static void admit_next(const listener_t *ours)
+{
+    bool may = callers < MOST_CALLERS && is_still_ours(ours);
+    int connection = may ? accept4(ours->file, NULL, NULL, SOCK_CLOEXEC) : -1;
+    if (connection >= 0)
+        admit(connection);
+    else
+        poll(NULL, 0, PAUSE);
+}
+
 static void *accept_callers(void *unused)
 {
     sp_lock(&lock, SP_RANK_LISTENER);
     listener_t ours = listener;
     sp_unlock(&lock, SP_RANK_LISTENER);
     while (is_still_ours(&ours)) {
-        int connection = callers < MOST_CALLERS ? accept4(ours.file, NULL, NULL, SOCK_CLOEXEC) : -1;
-        if (connection >= 0)
-            admit(connection);
-        else
-            poll(NULL, 0, PAUSE);
+        if (poll(&(struct pollfd){.fd = ours.file, .events = POLLIN}, 1, BETWEEN_LOOKS) > 0)
+            admit_next(&ours);
+        else if (sp_program_has_ended())
+            break;
     }
     return unused;
 }

@@ -3,6 +3,7 @@
 #include "support/neighbour.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -90,7 +91,7 @@ TEST(the_neighbours_are_asked_again_after_the_handler)
 TEST(nothing_is_taken_for_a_request_that_would_fail_anyway)
 {
     neighbour_t neighbour = start_and_meet(hoard_most_and_keep_it);
-    assert_ok(streampool_set_option("max_size", "50%"));
+    assert_ok(streampool_set_option("max_size", "6GiB"));
     assert_false(fits(MOST));
     assert_ok(streampool_set_option("max_size", NULL));
 
@@ -146,7 +147,7 @@ TEST(no_more_neighbours_are_held_up_than_need_be)
 
 static void keep_an_initial_slab(void)
 {
-    EXPECT_OK(streampool_set_option("initial_size", "61%"));
+    EXPECT_OK(streampool_set_option("initial_size", "7.5GiB"));
     hoard_most_and_keep_it();
 }
 
@@ -356,6 +357,23 @@ TEST(a_socket_that_the_program_has_closed_is_replaced)
     finish(neighbour);
 }
 
+static void end_the_main_thread(void)
+{
+    EXPECT_OK(streampool_set_option("idle_time", "100ms"));
+    EXPECT(fits(MIB));
+    pthread_exit(NULL);
+}
+
+TEST(the_pools_threads_do_not_keep_a_process_alive)
+{
+#if defined __SANITIZE_THREAD__ || defined __SANITIZE_ADDRESS__
+    skip(); /* the first has a thread too, and the second takes the main thread's data for leaks */
+#endif
+    NEEDS_SIMULATOR(); /* the driver's threads do */
+    neighbour_t neighbour = start_linked(end_the_main_thread);
+    assert_ok(waitid(P_PID, (id_t)neighbour.pid, &(siginfo_t){0}, WEXITED | WNOWAIT));
+}
+
 TEST(callers_that_say_nothing_or_nonsense_do_no_harm)
 {
     neighbour_t neighbour = start_and_meet(hoard_most);
@@ -435,6 +453,7 @@ int main(int argc, char **argv)
 {
     (void)argc;
     neighbours_begin(argv);
+    make_the_device_small();
     const struct CMUnitTest tests[] = {
         NEIGHBOUR_TEST(the_neighbours_come_before_the_handler),
         NEIGHBOUR_TEST(the_neighbours_are_asked_again_after_the_handler),
@@ -450,6 +469,7 @@ int main(int argc, char **argv)
         NEIGHBOUR_TEST(a_forked_child_does_not_keep_its_parents_socket),
         NEIGHBOUR_TEST(one_socket_serves_neighbours_and_importers),
         NEIGHBOUR_TEST(a_socket_that_the_program_has_closed_is_replaced),
+        NEIGHBOUR_TEST(the_pools_threads_do_not_keep_a_process_alive),
         NEIGHBOUR_TEST(callers_that_say_nothing_or_nonsense_do_no_harm),
         NEIGHBOUR_TEST(no_other_user_can_ask_and_nor_can_root),
         NEIGHBOUR_TEST(another_user_who_poses_as_a_neighbour_is_told_nothing),

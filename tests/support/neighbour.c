@@ -11,6 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define ROOM (12 * GIB)
+
 static pid_t running[8];
 
 /* The file has no name, and the neighbours open it through this process. */
@@ -43,6 +45,8 @@ void neighbours_begin(char **argv)
     bool is_neighbour = argv[1] && strcmp(argv[1], "role") == 0;
     if (!is_neighbour)
         make_a_machine();
+    if (on_simulator())
+        sim_set_memory(ROOM);
     EXPECT_OK(streampool_set_option("idle_time", "never"));
     EXPECT_OK(cuInit(0) || cuDevicePrimaryCtxRetain(&test_context, 0) ||
               cuCtxSetCurrent(test_context));
@@ -138,11 +142,15 @@ int neighbours_teardown(void **state)
     return !expectations_held();
 }
 
+void make_the_device_small(void)
+{
+    if (device_free_bytes() > ROOM)
+        device_alloc(device_free_bytes() - ROOM);
+}
+
 size_t percent(size_t share)
 {
-    size_t total = 0;
-    EXPECT_OK(cuDeviceTotalMem(&total, 0));
-    return sp_align_up(total / 100 * share, 2 * MIB);
+    return sp_align_up(ROOM / 100 * share, 2 * MIB);
 }
 
 uint64_t reserved_bytes(void)

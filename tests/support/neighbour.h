@@ -42,7 +42,10 @@ void finish(neighbour_t neighbour);
 int neighbours_teardown(void **state);
 #define NEIGHBOUR_TEST(name) cmocka_unit_test_teardown(name, neighbours_teardown)
 
-/* So many hundredths of the device's memory. */
+/* Takes all but 12 GiB of the device for good, which makes filling the rest quick. */
+void make_the_device_small(void);
+
+/* So many hundredths of those 12 GiB. */
 size_t percent(size_t share);
 
 uint64_t reserved_bytes(void);

@@ -5,6 +5,7 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/option.h"
+#include "base/threads.h"
 #include "pool/context/gate.h"
 #include "pool/context/retire.h"
 #include "pool/growth/reclaim.h"
@@ -181,6 +182,8 @@ static void *watch(void *unused)
             tick(looks);
             sp_idle_end_work();
         }
+        if (looks && sp_program_has_ended())
+            break;
         last_look = looks ? sp_now() : last_look;
     }
     started = false;

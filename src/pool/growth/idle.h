@@ -3,7 +3,7 @@
  *
  * Unmapping an idle chunk disturbs nothing, so the thread may do that at any time. Fencing a whole
  * context or returning a slab could ruin a capture or hold up a launch, so the thread does those
- * only under the preload, which sees both.
+ * only under the preload, which sees both. give.h goes further, for a neighbour in need.
  */
 #ifndef SP_POOL_GROWTH_IDLE_H
 #define SP_POOL_GROWTH_IDLE_H
