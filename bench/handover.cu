@@ -31,7 +31,7 @@ static double milliseconds()
     return std::chrono::duration<double, std::milli>(now).count();
 }
 
-__device__ unsigned wrong_words;
+__device__ unsigned long long wrong_words;
 
 __global__ void fill(size_t *words, size_t count, size_t seed)
 {
@@ -46,7 +46,12 @@ __global__ void verify(const size_t *words, size_t count, size_t seed)
             atomicAdd(&wrong_words, 1);
 }
 
-enum Place { DRIVER, FENCE, ARENA, SLAB };
+enum Place {
+    DRIVER,
+    FENCE,
+    ARENA,
+    SLAB
+};
 
 struct Row {
     const char *name;
@@ -60,7 +65,8 @@ static const Row rows[] = {{"with the driver", DRIVER, false}, {"behind a fence"
                            {"in an arena", ARENA, true},       {"in a slab", SLAB, false},
                            {"in a slab", SLAB, true}};
 
-class Player {
+class Player
+{
   public:
     explicit Player(int line) : line_(line)
     {
@@ -148,7 +154,7 @@ static void play(Player &player, Row row, int turns, bool leads)
 
 int main(int argc, char **argv)
 {
-    int turns = argc > 1 ? std::atoi(argv[1]) : 3;
+    int turns = argc > 1 ? static_cast<int>(std::strtol(argv[1], nullptr, 10)) : 3;
     int lines[2];
     check(turns > 0, "TURNS is a number above 0");
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, lines));
@@ -161,7 +167,7 @@ int main(int argc, char **argv)
     for (Row row : rows)
         play(player, row, turns, child != 0);
 
-    unsigned wrong = 0;
+    unsigned long long wrong = 0;
     int status = 0;
     CHECK(cudaDeviceSynchronize() || cudaMemcpyFromSymbol(&wrong, wrong_words, sizeof wrong));
     check(wrong == 0, "every word is right");

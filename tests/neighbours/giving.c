@@ -1,4 +1,5 @@
 /* A process's idle memory reaches a neighbour that needs it, wherever that memory lies. */
+#include "pool/private.h"
 #include "support/graph.h"
 #include "support/neighbour.h"
 
@@ -122,11 +123,32 @@ static void launch_and_capture_unannounced(void)
     meet_the_test();
     CUgraphExec graph = end_capture(capturing);
     EXPECT(graph && !cuGraphLaunch(graph, capturing) && holds(result, KIB, 5));
+    EXPECT_OK(cuGraphExecDestroy(graph));
 }
 
 TEST(an_arenas_memory_comes_from_a_process_that_launches_and_captures_unannounced)
 {
     take_most_from(start_linked(launch_and_capture_unannounced));
+}
+
+/* A framework's program may order the second stream only before its next allocation. */
+static void hold_what_a_second_stream_uses(void)
+{
+    void *block = NULL;
+    CUstream second = create_stream();
+    EXPECT_OK(streampool_malloc_async(&block, KIB, second));
+    EXPECT_OK(streampool_malloc_async(&block, MOST, CU_STREAM_LEGACY));
+    slow_kernel(second);
+    fill(block, MIB, 1, second);
+    sp_hold_until_next_allocation(block);
+    EXPECT_OK(streampool_free_async(block, CU_STREAM_LEGACY));
+    let_the_test_take_it();
+    EXPECT_OK(cuCtxSynchronize());
+}
+
+TEST(a_frameworks_memory_comes_after_the_work_of_every_stream)
+{
+    take_most_from(start_linked(hold_what_a_second_stream_uses));
 }
 
 static void announce_captures(void)
@@ -155,6 +177,23 @@ static void leave_a_slab(void)
 TEST(an_idle_slab_comes)
 {
     take_most_from(start_linked(leave_a_slab));
+}
+
+static void destroy_a_graph(void)
+{
+    void *block = NULL;
+    EXPECT_OK(cuStreamBeginCapture(PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    EXPECT_OK(streampool_malloc(&block, MOST));
+    fill(block, MIB, 1, PER_THREAD);
+    EXPECT_OK(streampool_free(block));
+    CUgraphExec graph = end_capture(PER_THREAD);
+    EXPECT_OK(cuGraphLaunch(graph, PER_THREAD) || cuCtxSynchronize() || cuGraphExecDestroy(graph));
+    let_the_test_take_it();
+}
+
+TEST(the_memory_of_a_destroyed_graph_comes)
+{
+    take_most_from(start_linked(destroy_a_graph));
 }
 
 /* Such a context can end at any moment, so only its reserve is in reach. */
@@ -243,7 +282,8 @@ static void capture_for_a_while(void)
     EXPECT_OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     meet_the_test();
     usleep(100000);
-    EXPECT(end_capture(stream));
+    CUgraphExec graph = end_capture(stream);
+    EXPECT(graph && !cuGraphExecDestroy(graph));
     meet_the_test();
 }
 
@@ -306,6 +346,7 @@ int main(int argc, char **argv)
 {
     (void)argc;
     neighbours_begin(argv);
+    make_the_device_small();
     const struct CMUnitTest tests[] = {
         NEIGHBOUR_TEST(two_processes_take_turns),
         NEIGHBOUR_TEST(memory_behind_a_fence_comes_once_its_work_has_finished),
@@ -313,7 +354,9 @@ int main(int argc, char **argv)
         NEIGHBOUR_TEST(
             an_arenas_memory_comes_from_a_process_that_launches_and_captures_unannounced),
         NEIGHBOUR_TEST(a_process_that_announces_its_captures_is_never_held_up),
+        NEIGHBOUR_TEST(a_frameworks_memory_comes_after_the_work_of_every_stream),
         NEIGHBOUR_TEST(an_idle_slab_comes),
+        NEIGHBOUR_TEST(the_memory_of_a_destroyed_graph_comes),
         NEIGHBOUR_TEST(idle_pages_come_from_a_context_that_is_not_the_primary_one),
         NEIGHBOUR_TEST(the_pages_of_a_reset_device_come),
         NEIGHBOUR_TEST(a_slab_comes_from_a_preloaded_process_that_keeps_launching),

@@ -5,6 +5,7 @@
 #include "pool/growth/reclaim.h"
 #include "pool/ledger/registry.h"
 #include "pool/ledger/stats.h"
+#include "pool/order/watch.h"
 #include "pool/pool.h"
 
 #include <string.h>
@@ -133,6 +134,26 @@ static bool return_the_rest(gift_t *gift, sp_pool_t *pool)
 
 /* ---- The answer ---- */
 
+/* A graph that the program has destroyed may keep its memory until the pool's next poll. */
+static bool poll_graphs(gift_t *gift, sp_pool_t *pool)
+{
+    (void)gift;
+    sp_pool_lock(pool);
+    bool any = pool->captures.guarded;
+    sp_pool_unlock(pool);
+    if (!any || !sp_idle_may_enter(pool))
+        return true;
+    sp_entrance_t entrance;
+    if (!sp_pool_enter(pool, &entrance)) {
+        sp_pool_lock(pool);
+        sp_watch_poll_unlocking(pool);
+        sp_watch_await_destructors_unlocking(pool);
+        sp_pool_unlock(pool);
+    }
+    sp_pool_leave(entrance);
+    return true;
+}
+
 static sp_holdings_t count_holdings(const gift_t *gift)
 {
     sp_holdings_t holdings = {.is_exiting = !sp_idle_begin_work()};
@@ -152,6 +173,7 @@ static sp_holdings_t count_holdings(const gift_t *gift)
 sp_holdings_t sp_give(const sp_question_t *question, int asker)
 {
     gift_t gift = {question, asker, sp_now() + SP_NEIGHBOUR_PATIENCE, FIRST_STALL};
+    take_step(&gift, poll_graphs);
     if (question->kind != SP_ASK_HOLDINGS && repeat_step(&gift, fence_everything) &&
         repeat_step(&gift, unmap_what_is_safe) && question->kind == SP_ASK_FIRMLY)
         repeat_step(&gift, return_the_rest);
