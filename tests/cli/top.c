@@ -112,8 +112,8 @@ TEST(on_a_terminal_the_table_fits_and_is_drawn_until_q)
     char line[512];
     for (int frame = 0; frame < 3; frame++) {
         assert_contains(fgets(line, sizeof line, screen), "\033[H");
-        assert_contains(fgets(line, sizeof line, screen), "worker");
-        assert_contains(fgets(line, sizeof line, screen), frame ? "- legacy" : "- ");
+        assert_contains(fgets(line, sizeof line, screen), " worker role\r\n");
+        assert_contains(fgets(line, sizeof line, screen), frame ? "   legacy" : "   ");
     }
     assert_int_equal(write(terminal, "q", 1), 1);
     while (fgets(line, sizeof line, screen))

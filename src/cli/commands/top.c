@@ -51,7 +51,7 @@ static bool show_once(top_sample_t *sample, const cli_pids_t *pids, int interval
     if (as_json)
         top_show_json(sample);
     else
-        top_show_table(sample, SIZE_MAX);
+        top_show_table(sample, (top_room_t){SIZE_MAX, SIZE_MAX});
     return true;
 }
 

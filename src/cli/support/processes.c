@@ -91,6 +91,11 @@ void cli_read_command(pid_t pid, char *text, size_t capacity)
         length = fread(text, 1, capacity - 1, file);
         fclose(file);
     }
+    const char *slash = memrchr(text, '/', strnlen(text, length));
+    if (slash) {
+        length -= (size_t)(slash + 1 - text);
+        memmove(text, slash + 1, length);
+    }
     while (length && !text[length - 1])
         length--;
     for (char *gap; (gap = memchr(text, '\0', length));)

@@ -18,7 +18,7 @@ bool cli_open_circle(sp_circle_t *circle, const cli_pids_t *pids);
 /* Why a process has not given all its answers, as in "process 12 is stopped". */
 const char *cli_why_silent(const sp_neighbour_t *process);
 
-/* Sets the start of the process's command line, made printable, or "?". */
+/* Sets the start of the command line, printable and without the program's folder; or "?". */
 void cli_read_command(pid_t pid, char *text, size_t capacity);
 
 #endif

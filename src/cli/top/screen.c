@@ -14,7 +14,8 @@
 #define WRAP_LONG_LINES "\033[?7h"
 
 enum {
-    USUAL_HEIGHT = 24
+    USUAL_HEIGHT = 24,
+    USUAL_WIDTH = 80
 };
 
 static struct termios original;
@@ -56,12 +57,13 @@ void top_screen_close(void)
 }
 
 /* The cursor takes the last line. */
-size_t top_screen_begin_frame(void)
+top_room_t top_screen_begin_frame(void)
 {
     struct winsize size = {0};
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
     fputs(CLEAR CUT_LONG_LINES, stdout);
-    return (size.ws_row ? size.ws_row : USUAL_HEIGHT) - 1U;
+    return (top_room_t){(size.ws_row ? size.ws_row : USUAL_HEIGHT) - 1U,
+                        size.ws_col ? size.ws_col : USUAL_WIDTH};
 }
 
 void top_screen_end_frame(void)

@@ -11,8 +11,12 @@ bool top_screen_is_there(void);
 void top_screen_open(void);
 void top_screen_close(void);
 
-/* Begins a frame, and returns how many lines the frame may have. Long lines are cut. */
-size_t top_screen_begin_frame(void);
+typedef struct top_room {
+    size_t lines, columns;
+} top_room_t;
+
+/* Begins a frame, and returns the room for it. */
+top_room_t top_screen_begin_frame(void);
 void top_screen_end_frame(void);
 
 /* Returns false if the user wants to quit. Another key, or a change of size, ends the pause. */

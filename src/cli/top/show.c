@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <streampool/streampool.h>
+#include <string.h>
 
 enum {
     FORMAT_VERSION = 1
@@ -55,44 +56,54 @@ static cli_text_t abridge(double value, double step)
 #define BYTES(value) (abridge((double)(value), 1024).text)
 #define COUNT(value) (abridge(value, 1000).text)
 
-#define POOL_COLUMNS " %-8.8s %5s %6s %7s %8s %7s %6s %6s %s\n"
+#define FIGURES " %-8.8s %5s %6s %7s %8s %7s %6s %6s "
 
-static void print_pool(const top_row_t *row)
+/* Ends a line that has `used` columns so far. No character takes more columns than bytes. */
+static void print_command(const char *command, int used, top_room_t room)
+{
+    size_t length = strnlen(command, sp_less(room.columns, (size_t)used));
+    while (length && (command[length] & 0xc0) == 0x80)
+        length--;
+    printf("%.*s\n", (int)length, command);
+}
+
+static void print_pool(const top_row_t *row, top_room_t room)
 {
     const sp_pool_report_t *pool = &row->report;
-    if (row->why_silent)
-        printf("%7d %-60s %s\n", row->pid, row->why_silent, row->command);
-    else
-        printf("%7d" POOL_COLUMNS, row->pid, &format_uuid(pool->uuid).text[sizeof "GPU"],
-               BYTES(pool->live_bytes), BYTES(pool->cached_bytes), BYTES(pool->pending_bytes),
-               BYTES(pool->reserved_bytes), COUNT(row->allocation_rate), BYTES(row->send_rate),
-               BYTES(row->receive_rate), row->command);
+    int used =
+        row->why_silent
+            ? printf("%7d %-60s ", row->pid, row->why_silent)
+            : printf("%7d" FIGURES, row->pid, &format_uuid(pool->uuid).text[sizeof "GPU"],
+                     BYTES(pool->live_bytes), BYTES(pool->cached_bytes), BYTES(pool->pending_bytes),
+                     BYTES(pool->reserved_bytes), COUNT(row->allocation_rate),
+                     BYTES(row->send_rate), BYTES(row->receive_rate));
+    print_command(row->command, used, room);
 }
 
 static void print_arena(const top_arena_t *arena)
 {
     const sp_arena_report_t *report = &arena->report;
-    printf("%16s %5s %6s %7s %8s %7s %15s%s", "", BYTES(report->live_bytes),
+    printf("%16s %5s %6s %7s %8s %7s   %s", "", BYTES(report->live_bytes),
            BYTES(report->cached_bytes), BYTES(report->pending_bytes), "",
-           COUNT(arena->allocation_rate), "- ", kind_of(report));
+           COUNT(arena->allocation_rate), kind_of(report));
     if (report->id)
         printf(" %" PRIu64, report->id);
     putchar('\n');
 }
 
-void top_show_table(const top_sample_t *sample, size_t most_lines)
+void top_show_table(const top_sample_t *sample, top_room_t room)
 {
     if (!sample->count) {
         puts("No pool is running. A process shows here from its first allocation on.");
         return;
     }
-    printf("%7s" POOL_COLUMNS, "PID", "GPU", "LIVE", "CACHED", "PENDING", "RESERVED", "ALLOC/s",
+    printf("%7s" FIGURES "%s\n", "PID", "GPU", "LIVE", "CACHED", "PENDING", "RESERVED", "ALLOC/s",
            "SENT/s", "RECV/s", "COMMAND");
-    size_t lines = sp_less(most_lines, 1);
+    size_t lines = sp_less(room.lines, 1);
     size_t shown = sample->count <= lines ? sample->count : sp_less(lines, 1);
     size_t arenas_each = sp_less(lines / sample->count, 1);
     for (const top_row_t *row = sample->rows; row < sample->rows + shown; row++) {
-        print_pool(row);
+        print_pool(row, room);
         for (size_t i = 0; i < sp_min(row->busiest_count, arenas_each); i++)
             print_arena(&row->busiest[i]);
     }
