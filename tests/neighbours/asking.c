@@ -1,5 +1,6 @@
 /* Who is asked and who may ask, and neighbours that do not play along. */
 #include "neighbour/circle.h"
+#include "support/graph.h"
 #include "support/neighbour.h"
 
 #include <poll.h>
@@ -99,6 +100,27 @@ TEST(nothing_is_taken_for_a_request_that_would_fail_anyway)
     assert_false(fits(percent(80)));
     assert_ok(cuMemFree(address_of(taken)));
     meet_and_finish(neighbour);
+}
+
+TEST(what_a_graph_of_the_askers_holds_is_not_counted_on)
+{
+    neighbour_t neighbour = start_and_meet(hoard_most);
+    assert_ok(cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    assert_true(fits(percent(30)));
+    CUgraphExec graph = end_capture(CU_STREAM_PER_THREAD);
+    assert_true(fits(percent(25)));
+    assert_ok(cuGraphExecDestroy(graph));
+    finish(neighbour);
+}
+
+TEST(asking_in_a_capture_leaves_the_capture_whole)
+{
+    neighbour_t neighbour = start_and_meet(hoard_most);
+    assert_ok(cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    assert_true(fits(MOST));
+    CUgraphExec graph = end_capture(CU_STREAM_PER_THREAD);
+    assert_true(graph && !cuGraphExecDestroy(graph));
+    finish(neighbour);
 }
 
 static void hoard_on_the_other_device(void)
@@ -458,6 +480,8 @@ int main(int argc, char **argv)
         NEIGHBOUR_TEST(the_neighbours_come_before_the_handler),
         NEIGHBOUR_TEST(the_neighbours_are_asked_again_after_the_handler),
         NEIGHBOUR_TEST(nothing_is_taken_for_a_request_that_would_fail_anyway),
+        NEIGHBOUR_TEST(what_a_graph_of_the_askers_holds_is_not_counted_on),
+        NEIGHBOUR_TEST(asking_in_a_capture_leaves_the_capture_whole),
         NEIGHBOUR_TEST(another_devices_memory_stays),
         NEIGHBOUR_TEST(no_more_neighbours_are_held_up_than_need_be),
         NEIGHBOUR_TEST(what_initial_size_has_put_aside_stays),

@@ -3,6 +3,7 @@
 #include "support/graph.h"
 #include "support/neighbour.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #define PER_THREAD CU_STREAM_PER_THREAD
@@ -177,6 +178,50 @@ static void leave_a_slab(void)
 TEST(an_idle_slab_comes)
 {
     take_most_from(start_linked(leave_a_slab));
+}
+
+static void churn_beside_idle_pages(void)
+{
+    void *blocks[64] = {0};
+    hoard(MOST);
+    meet_the_test();
+    for (size_t i = 0; i % SP_COUNT(blocks) || !test_is_waiting(0); i++) {
+        void **block = &blocks[i % SP_COUNT(blocks)];
+        EXPECT_OK(streampool_free(*block) || streampool_malloc(block, MIB + i % 7 * MIB));
+        fill(*block, 1, 1, PER_THREAD);
+    }
+    meet_the_test();
+}
+
+TEST(memory_comes_from_a_process_that_keeps_allocating)
+{
+    take_most_from(start_linked(churn_beside_idle_pages));
+}
+
+static void *resume_soon(void *unused)
+{
+    await_waiter();
+    meet_the_test();
+    usleep(100000);
+    sim_resume();
+    return unused;
+}
+
+/* This free leaves a surplus, and unmaps that itself. */
+static void unmap_slowly(void)
+{
+    void *block = NULL;
+    pthread_t thread;
+    sim_pause_in("cuMemUnmap");
+    EXPECT_OK(streampool_malloc(&block, MOST) || pthread_create(&thread, NULL, resume_soon, NULL) ||
+              streampool_free(block) || pthread_join(thread, NULL));
+    meet_the_test();
+}
+
+TEST(memory_that_is_already_on_its_way_back_is_waited_for)
+{
+    NEEDS_SIMULATOR();
+    take_most_from(start_linked(unmap_slowly));
 }
 
 static void destroy_a_graph(void)
@@ -356,6 +401,8 @@ int main(int argc, char **argv)
         NEIGHBOUR_TEST(a_process_that_announces_its_captures_is_never_held_up),
         NEIGHBOUR_TEST(a_frameworks_memory_comes_after_the_work_of_every_stream),
         NEIGHBOUR_TEST(an_idle_slab_comes),
+        NEIGHBOUR_TEST(memory_comes_from_a_process_that_keeps_allocating),
+        NEIGHBOUR_TEST(memory_that_is_already_on_its_way_back_is_waited_for),
         NEIGHBOUR_TEST(the_memory_of_a_destroyed_graph_comes),
         NEIGHBOUR_TEST(idle_pages_come_from_a_context_that_is_not_the_primary_one),
         NEIGHBOUR_TEST(the_pages_of_a_reset_device_come),

@@ -84,13 +84,22 @@ static bool has_older_fences(sp_pool_t *pool)
     return has;
 }
 
+/* The program's own threads may be giving memory back just now. */
+static bool has_memory_leaving(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    bool has = sp_totals_staying(pool) < sp_totals_reserved(pool);
+    sp_pool_unlock(pool);
+    return has;
+}
+
 static bool unmap_what_is_safe(gift_t *gift, sp_pool_t *pool)
 {
     (void)gift;
     sp_idle_poll_fences(pool);
     bool finished = !has_older_fences(pool) || !sp_idle_may_enter(pool);
     sp_reclaim_idle(pool, (sp_shrink_t){.slabs_stay = true}, false);
-    return finished;
+    return finished && !has_memory_leaving(pool);
 }
 
 /* ---- Firmly ---- */

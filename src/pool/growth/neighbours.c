@@ -50,8 +50,8 @@ void sp_neighbours_listen(void)
 /* The process's own pools give up their memory after the neighbours, if they have not yet. */
 static bool plead_for(CUdevice device, sp_need_t need)
 {
-    uint64_t own = sp_reclaim_releasable(device);
-    return sp_plead(device, (sp_need_t){sp_less(need.least, own), sp_less(need.enough, own)});
+    return sp_plead(device, (sp_need_t){sp_less(need.least, sp_reclaim_releasable(device)),
+                                        sp_less(need.enough, sp_reclaim_available(device))});
 }
 
 /* No neighbour can help against max_size. */

@@ -130,19 +130,35 @@ static uint64_t available_bytes(sp_pool_t *pool)
     return bytes;
 }
 
-uint64_t sp_reclaim_idle_bytes(sp_pool_t *pool)
+/* The slabs that a trim keeps although they hold no block. */
+static uint64_t bytes_that_stay(sp_pool_t *pool)
 {
-    uint64_t bytes = releasable_bytes(pool);
-    sp_pool_lock(pool);
+    uint64_t bytes = 0;
     SP_LIST_EACH (link, &pool->slabs.all) {
         const sp_slab_t *slab = sp_slab_at(link);
         if ((slab->marks || slab == pool->slabs.initial) && holds_no_block(slab))
-            bytes = sp_less(bytes, slab->memory.size);
+            bytes += slab->memory.size;
     }
-    uint64_t not_live = sp_totals_reserved(pool) - sp_stats_collect(pool).live_bytes;
-    bytes = sp_min(bytes, sp_less(not_live, pool->captures.bytes + pool->loans.bytes));
-    sp_pool_unlock(pool);
     return bytes;
+}
+
+/* A walk can miss memory while arenas change their ranges. In a busy pool, all that is free counts.
+ */
+uint64_t sp_reclaim_idle_bytes(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    streampool_stats_t before = sp_stats_collect(pool);
+    sp_pool_unlock(pool);
+    uint64_t walked = releasable_bytes(pool);
+
+    sp_pool_lock(pool);
+    streampool_stats_t after = sp_stats_collect(pool);
+    uint64_t not_held =
+        sp_less(after.reserved_bytes - after.live_bytes, pool->captures.bytes + pool->loans.bytes);
+    bool busy = after.allocations != before.allocations || after.frees != before.frees;
+    uint64_t bytes = sp_less(busy ? not_held : sp_min(walked, not_held), bytes_that_stay(pool));
+    sp_pool_unlock(pool);
+    return sp_pool_is_retired(pool) ? 0 : bytes;
 }
 
 bool sp_reclaim_for_others(const sp_pool_t *spared)
@@ -168,6 +184,15 @@ uint64_t sp_reclaim_releasable(CUdevice device)
     for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
         if (pool->device == device && !sp_pool_is_retired(pool))
             bytes += releasable_bytes(pool) + (sp_scrap_exists(pool) ? SP_PAGE : 0);
+    return bytes;
+}
+
+uint64_t sp_reclaim_available(CUdevice device)
+{
+    uint64_t bytes = 0;
+    for (sp_pool_t *pool = sp_pool_newest(); pool; pool = pool->next)
+        if (pool->device == device)
+            bytes += available_bytes(pool);
     return bytes;
 }
 

@@ -24,4 +24,7 @@ uint64_t sp_reclaim_idle_bytes(sp_pool_t *pool);
 /* The most that the device's pools could give up as a last resort. */
 uint64_t sp_reclaim_releasable(CUdevice device);
 
+/* The same, without what graphs and transfers hold, or what may be the driver's already. */
+uint64_t sp_reclaim_available(CUdevice device);
+
 #endif
