@@ -32,7 +32,7 @@ libcore_la_SOURCES = \
 	src/base/error.h src/base/fork.h src/base/list.h src/base/log.c src/base/log.h \
 	src/base/meta.c src/base/meta.h src/base/option.c src/base/option.h src/base/size.c \
 	src/base/size.h src/base/spinlock.c src/base/spinlock.h src/base/suggest.c \
-	src/base/suggest.h src/base/version.c \
+	src/base/suggest.h src/base/threads.c src/base/threads.h src/base/version.c \
 	src/range/cache.c src/range/cache.h src/range/heap.c src/range/heap.h src/range/map.c \
 	src/range/map.h src/range/range.h src/range/row.c src/range/row.h src/range/stock.c \
 	src/range/stock.h src/range/tier.c src/range/tier.h \
@@ -44,6 +44,9 @@ libcore_la_SOURCES = \
 	src/trace/writer.h \
 	src/store/backing.c src/store/backing.h src/store/paged.c src/store/paged.h \
 	src/store/plain.c src/store/plain.h \
+	src/neighbour/circle.c src/neighbour/circle.h src/neighbour/listener.c \
+	src/neighbour/listener.h src/neighbour/plea.c src/neighbour/plea.h \
+	src/neighbour/protocol.h src/neighbour/socket.c src/neighbour/socket.h \
 	src/pool/pool.h src/pool/private.h \
 	src/pool/ledger/allowance.c src/pool/ledger/allowance.h \
 	src/pool/ledger/ceiling.c src/pool/ledger/ceiling.h \
@@ -77,13 +80,15 @@ libcore_la_SOURCES = \
 	src/pool/growth/reclaim.c src/pool/growth/reclaim.h src/pool/growth/refill.c \
 	src/pool/growth/refill.h src/pool/growth/shortage.c src/pool/growth/shortage.h \
 	src/pool/growth/shrink.c src/pool/growth/shrink.h \
+	src/pool/growth/give.c src/pool/growth/give.h src/pool/growth/neighbours.c \
+	src/pool/growth/neighbours.h src/pool/growth/report.c src/pool/growth/report.h \
 	src/pool/growth/surplus.c src/pool/growth/surplus.h \
 	src/pool/api/bind.c src/pool/api/bind.h src/pool/api/capture.c src/pool/api/graph.c \
 	src/pool/api/graph.h src/pool/api/hold.c \
 	src/pool/api/ptsz.h src/pool/api/recipient.c src/pool/api/stats.c \
 	src/pool/api/summary.c src/pool/api/tagged.c src/pool/api/trim.c src/pool/api/use.c \
 	src/ipc/export.c src/ipc/import.c src/ipc/ipc.h src/ipc/chunks.h src/ipc/fetch.c \
-	src/ipc/serve.c src/ipc/socket.c \
+	src/ipc/serve.c \
 	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
 	src/host/state.h src/host/pending.c src/host/pending.h src/host/overflow.c \
 	src/host/overflow.h
@@ -157,7 +162,7 @@ sim_libcuda_la_SOURCES = \
 	src/sim/call.c src/sim/capture.c src/sim/checker.c src/sim/context.c src/sim/event.c \
 	src/sim/internal.h src/sim/ipc.c src/sim/memory.c src/sim/pointer.c src/sim/queue.c \
 	src/sim/resolver.c src/sim/sim.h src/sim/stream.c src/sim/transfer.c \
-	src/sim/mempool.c \
+	src/sim/machine.c src/sim/mempool.c \
 	src/sim/chunk.c src/sim/mapping.c src/sim/graph.c src/sim/green.c src/sim/unsupported.c src/sim/vclock.c
 sim_libnvidia_ml_la_SOURCES = src/sim/nvml.c
 sim_libnvidia_ml_la_LDFLAGS = $(library_flags) -version-info 1:0:0

@@ -5,6 +5,7 @@ steps=(
     test-pool test-preload test-peers soak test-python test-dask test-torch test-frameworks
     churn scale replay footprint growth allocators decoding transformer dask-workers dask-preload
     programs training preload malloc-async peers
+    test-neighbours handover
 )
 
 # Those of --quick, with the most telling first.
@@ -26,6 +27,7 @@ python_tests() { python3 -m pytest -q -rs -p no:cacheprovider "$@"; }
 
 step_test_pool() { c_tests '^tests/(driver|cli|pool|gpu)/'; }
 step_test_preload() { c_tests '^tests/(preload|conformance)/'; }
+step_test_neighbours() { c_tests '^tests/neighbours/'; }
 step_test_peers() { c_tests '^tests/peer/'; }
 
 step_soak() {
@@ -67,6 +69,11 @@ step_footprint() {
             python3 bench/unseen.py $name
     done
     python3 bench/footprint.py --streampool "$streampool" "${unseen[@]}"
+}
+
+step_handover() {
+    LD_LIBRARY_PATH=build/release/.libs:${LD_LIBRARY_PATH-} build/release/bench/handover
+    python3 bench/handover.py
 }
 
 step_growth() { build/compare-growth; }

@@ -18,6 +18,7 @@ typedef enum sp_rank {
     SP_RANK_IPC,
     SP_RANK_RECLAIM_TURN,
     SP_RANK_GROW_TURN,
+    SP_RANK_LISTENER,
     SP_RANK_GATE,
     /* These may not: the driver can block for long, and can call back into the pool. */
     SP_RANK_POOL,

@@ -21,7 +21,7 @@ SP_PRIVATE_API const char *sp_size_parse(const char *text, sp_size_t *size);
 uint64_t sp_size_resolve(sp_size_t size, uint64_t total);
 
 /* Reads "3", "2.5s", "500 ms", "1min", or "never" as 0. Returns NULL, or why it cannot. */
-const char *sp_duration_parse(const char *text, int *milliseconds);
+SP_PRIVATE_API const char *sp_duration_parse(const char *text, int *milliseconds);
 
 typedef struct sp_size_text {
     char text[24];

@@ -19,6 +19,7 @@
     X(error_name, cuGetErrorName, CUresult, const char **)                                         \
     X(device_count, cuDeviceGetCount, int *)                                                       \
     X(device_name, cuDeviceGetName, char *, int, CUdevice)                                         \
+    X(device_uuid, cuDeviceGetUuid_v2, CUuuid *, CUdevice)                                         \
     X(device_memory, cuDeviceTotalMem_v2, size_t *, CUdevice)                                      \
     X(device_attribute, cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                 \
     X(primary_retain, cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                             \

@@ -18,6 +18,7 @@
 #include "pool/growth/commit.h"
 #include "pool/growth/grow.h"
 #include "pool/growth/idle.h"
+#include "pool/growth/neighbours.h"
 #include "pool/growth/surplus.h"
 #include "pool/ledger/allowance.h"
 #include "pool/ledger/announcement.h"
@@ -36,6 +37,7 @@ struct sp_pool {
     sp_pool_t *next; /* an older pool */
     sp_context_t context;
     CUdevice device;
+    CUuuid uuid; /* of the device, whose number differs from process to process */
     uint64_t device_bytes;
     unsigned event_flags;
 
@@ -61,6 +63,7 @@ struct sp_pool {
     sp_scraps_t scraps;
     sp_witness_t witness;
     sp_idle_t idle;
+    sp_neighbours_t neighbours;
     sp_arenas_t arenas;
     sp_origin_t any_stream; /* of the blocks that any stream may use at once */
     sp_reserve_t reserve;

@@ -155,6 +155,9 @@ SP_PRIVATE_API void sp_launch_end(void);
  */
 bool sp_lull_begin(const sp_pool_t *owner);
 
+/* The same, but holds launches back for up to `patience` nanoseconds, until the work has ended. */
+bool sp_lull_impose(const sp_pool_t *owner, int64_t patience);
+
 /* If so, the lull should end soon. */
 bool sp_lull_holds_up_a_launch(void);
 
@@ -342,6 +345,12 @@ SP_PRIVATE_API void sp_surplus_return(sp_pool_t *pool);
 SP_PRIVATE_API bool sp_reclaim_for_others(const sp_pool_t *spared);
 
 /*
+ * The same for other processes' idle memory on the device. `size` is 0 if it is not known, or if
+ * the device is not that of the current context.
+ */
+SP_PRIVATE_API bool sp_neighbours_make_room_for_others(CUdevice device, uint64_t size);
+
+/*
  * Names a function that empties a framework's own cache, and returns whether that freed anything.
  * An allocation calls the function before the program's out-of-memory handler, with no lock held.
  */
@@ -364,6 +373,10 @@ SP_PRIVATE_API void sp_idle_start(void (*chore)(void));
 /* Calls `take` for each slab of the pool, and for each run of neighbouring chunks. */
 SP_PRIVATE_API void sp_pool_list_memory(sp_pool_t *pool, void (*take)(void *, sp_run_t),
                                         void *data);
+
+/* Counts the bytes of a transfer with a peer, for `streampool top`. */
+SP_PRIVATE_API void sp_report_traffic(unsigned long long context_id, uint64_t sent,
+                                      uint64_t received);
 
 /* The allocations that all the pools have made or refused, retired pools included. */
 SP_PRIVATE_API uint64_t sp_pool_count_allocations(void);

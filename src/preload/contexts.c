@@ -31,7 +31,7 @@ HOOK(cuCtxEnablePeerAccess)(CUcontext peer, unsigned flags)
     SP_HOOK_BEGIN(real, context, __VA_ARGS__);                                                     \
     sp_thread_note_switch();                                                                       \
     CUresult result = (real)(context, __VA_ARGS__);                                                \
-    if (sp_hook_made_room(result, 0))                                                              \
+    if (sp_hook_made_room_on(device, result))                                                      \
         result = (real)(context, __VA_ARGS__);                                                     \
     if (!result)                                                                                   \
         sp_pool_watch_context(*(context));                                                         \

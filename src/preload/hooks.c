@@ -64,15 +64,6 @@ CUresult sp_hook_result(streampool_status_t status)
     }
 }
 
-/*
- * Making room waits for the device, so a call that could never fit fails at once, as it does bare.
- */
-bool sp_hook_made_room(CUresult result, size_t size)
-{
-    return SP_UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY) && !sp_reclaim_is_hopeless(size) &&
-           sp_reclaim_for_others(NULL);
-}
-
 /* ---- Handing out hooks ---- */
 
 /*

@@ -55,4 +55,7 @@ CUresult sp_hook_result(streampool_status_t status);
  */
 bool sp_hook_made_room(CUresult result, size_t size);
 
+/* The same for a call that needs an unknown amount on a device which it names. */
+bool sp_hook_made_room_on(CUdevice device, CUresult result);
+
 #endif

@@ -229,6 +229,16 @@ typedef struct chunk {
 CUresult chunk_move_to_file(chunk_t *chunk);
 void chunk_release(chunk_t *chunk);
 
+/* ---- machine.c ---- */
+
+CUuuid machine_uuid(CUdevice device);
+
+/* Counts the bytes that this process takes from a device, or gives back. */
+void machine_count(CUdevice device, int64_t bytes);
+
+/* The bytes that all the machine's processes have taken. */
+uint64_t machine_used(CUdevice device);
+
 /* ---- memory.c ---- */
 
 typedef enum memory_kind {

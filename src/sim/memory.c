@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 static uint64_t capacity = 80 * SP_GIB;
-static uint64_t used[SIM_DEVICES];
 static uint64_t last_id;
 static sp_list_t allocations = {&allocations, &allocations};
 static void *by_address; /* a tsearch() tree of the same, and of the mappings */
@@ -45,14 +44,15 @@ allocation_t *memory_find_import(const origin_t *origin)
 
 bool memory_take_room(CUdevice device, uint64_t size)
 {
-    bool fits = size <= sp_less(capacity, used[device]);
-    used[device] += fits ? size : 0;
-    return fits;
+    if (size > sp_less(capacity, machine_used(device)))
+        return false;
+    machine_count(device, (int64_t)size);
+    return true;
 }
 
 void memory_give_room_back(CUdevice device, uint64_t size)
 {
-    used[device] -= size;
+    machine_count(device, -(int64_t)size);
 }
 
 /*
@@ -321,7 +321,7 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     SIM_ENTER();
     context_t *context = NULL;
     SIM_TRY(context_current(&context));
-    *free_bytes = capacity - sp_min(capacity, used[context->device]);
+    *free_bytes = capacity - sp_min(capacity, machine_used(context->device));
     *total_bytes = capacity;
     return CUDA_SUCCESS;
 }

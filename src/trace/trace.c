@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/meta.h"
 #include "base/spinlock.h"
+#include "base/threads.h"
 #include "trace/writer.h"
 
 #include <errno.h>
@@ -145,19 +146,11 @@ __attribute__((destructor)) static void flush_at_exit(void)
         flush();
 }
 
-/* The kernel drops the process's link when its first thread ends, and keeps each thread's own. */
-static bool main_thread_has_ended(void)
-{
-    char byte = 0;
-    return readlink("/proc/self/exe", &byte, 1) < 0 && errno == ENOENT &&
-           readlink("/proc/thread-self/exe", &byte, 1) > 0;
-}
-
 /* After pthread_exit() in main(), the process lasts as long as any thread, so this one leaves. */
 static void *flush_often(void *unused)
 {
     while (poll(NULL, 0, FLUSH_MILLISECONDS), SP_LOAD(is_on) && !exiting) {
-        if (main_thread_has_ended())
+        if (sp_main_thread_has_ended())
             flush_at_exit();
         else
             flush();

@@ -10,14 +10,17 @@ static streampool_status_t create(const sp_context_t *context, sp_pool_t **pool)
     CUdevice device = 0;
     unsigned flags = 0;
     size_t device_bytes = 0;
+    CUuuid uuid;
     CUresult result = sp_context_enter(context, &scope);
     if (!result && !(result = sp_cuda.context_device(&device)))
         result = sp_cuda.context_flags(&flags);
     sp_context_leave(scope);
-    if (result || (result = sp_cuda.device_memory(&device_bytes, device)))
+    if (result || (result = sp_cuda.device_memory(&device_bytes, device)) ||
+        (result = sp_cuda.device_uuid(&uuid, device)))
         return sp_driver_status(result, "describing the context");
     if (!(*pool = sp_pool_create(context, device, device_bytes)))
         return SP_FAIL_HOST_MEMORY();
+    (*pool)->uuid = uuid;
     /* Our waits sleep or spin as the program's own do. */
     bool sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
     (*pool)->event_flags = CU_EVENT_DISABLE_TIMING | (sleeps ? CU_EVENT_BLOCKING_SYNC : 0);

@@ -16,7 +16,8 @@
  *   9. the arena's every hole, and then all that any arena holds, after waiting for the context;
  *  10. new memory, after returning all that is idle;
  *  11. freed blocks that are still being sent, after waiting a while for them;
- *  12. new memory, after returning what is idle in the device's other pools.
+ *  12. new memory, after returning what is idle in the device's other pools;
+ *  13. all of these again, after other processes have returned their idle memory.
  *
  * An independent request passes over 4, 5 and 8, and over 3 unless a fence will do.
  *
@@ -245,6 +246,8 @@ static streampool_status_t grow(sp_refill_t *refill, bool return_idle_slabs)
     sp_unlock(&pool->turns.grow, SP_RANK_GROW_TURN);
     if (has_pages)
         sp_idle_start(NULL);
+    if (!status)
+        sp_neighbours_listen();
     return status;
 }
 
@@ -386,6 +389,15 @@ static streampool_status_t from_anywhere(sp_refill_t *refill)
     return status;
 }
 
+static streampool_status_t from_here_or_neighbours(sp_refill_t *refill)
+{
+    streampool_status_t status = from_anywhere(refill);
+    for (int attempt = 0; status == SP_NO_ROOM && sp_neighbours_make_room(refill, attempt);
+         attempt++)
+        status = from_anywhere(refill);
+    return status;
+}
+
 static streampool_status_t finish(sp_refill_t *refill, streampool_status_t status,
                                   uint64_t *address)
 {
@@ -402,14 +414,14 @@ streampool_status_t sp_refill(sp_origin_t *origin, sp_shape_t shape, uint64_t *a
 {
     sp_refill_t refill = {origin->pool, origin, origin->arena, shape,
                           .span = sp_shape_slab_size(shape)};
-    streampool_status_t status = from_anywhere(&refill);
+    streampool_status_t status = from_here_or_neighbours(&refill);
     if (status != SP_NO_ROOM)
         return finish(&refill, status, address);
 
     /* The handler's own calls can make this thread drop its reference to the arena. */
     sp_arena_retain(refill.arena);
     while (status == SP_NO_ROOM && sp_shortage_wants_retry(shape.size))
-        status = from_anywhere(&refill);
+        status = from_here_or_neighbours(&refill);
     status = finish(&refill, status, address);
     sp_arena_release(refill.arena);
     return status;
