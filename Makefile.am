@@ -36,7 +36,7 @@ libcore_la_SOURCES = \
 	src/base/error.h src/base/fork.h src/base/list.h src/base/log.c src/base/log.h \
 	src/base/meta.c src/base/meta.h src/base/option.c src/base/option.h src/base/size.c \
 	src/base/size.h src/base/spinlock.c src/base/spinlock.h src/base/suggest.c \
-	src/base/suggest.h src/base/version.c \
+	src/base/suggest.h src/base/threads.c src/base/threads.h src/base/version.c \
 	src/range/cache.c src/range/cache.h src/range/heap.c src/range/heap.h src/range/map.c \
 	src/range/map.h src/range/range.h src/range/row.c src/range/row.h src/range/stock.c \
 	src/range/stock.h src/range/tier.c src/range/tier.h \
@@ -50,12 +50,14 @@ libcore_la_SOURCES = \
 	src/store/backing.c src/store/backing.h src/store/paged.c src/store/paged.h \
 	src/store/plain.c src/store/plain.h src/store/nvtx.c src/store/nvtx.h \
 	src/store/regions.c src/store/regions.h src/store/scrutiny.c src/store/scrutiny.h \
-	src/pool/ledger/quarantine.c src/pool/ledger/quarantine.h \
-	src/pool/ledger/gap.c src/pool/ledger/gap.h \
-	src/pool/api/expose.c src/pool/api/expose.h \
+	src/neighbour/circle.c src/neighbour/circle.h src/neighbour/listener.c \
+	src/neighbour/listener.h src/neighbour/plea.c src/neighbour/plea.h \
+	src/neighbour/protocol.h src/neighbour/socket.c src/neighbour/socket.h \
 	src/pool/pool.h src/pool/private.h \
 	src/pool/ledger/allowance.c src/pool/ledger/allowance.h \
 	src/pool/ledger/ceiling.c src/pool/ledger/ceiling.h \
+	src/pool/ledger/gap.c src/pool/ledger/gap.h \
+	src/pool/ledger/quarantine.c src/pool/ledger/quarantine.h \
 	src/pool/ledger/patience.c src/pool/ledger/patience.h \
 	src/pool/ledger/cut.c src/pool/ledger/cut.h src/pool/ledger/pages.c src/pool/ledger/pages.h \
 	src/pool/ledger/quiet.c src/pool/ledger/quiet.h src/pool/ledger/site.c src/pool/ledger/site.h \
@@ -88,13 +90,15 @@ libcore_la_SOURCES = \
 	src/pool/growth/refill.h src/pool/growth/shortage.c src/pool/growth/shortage.h \
 	src/pool/growth/overflow.c src/pool/growth/overflow.h \
 	src/pool/growth/shrink.c src/pool/growth/shrink.h \
+	src/pool/growth/give.c src/pool/growth/give.h src/pool/growth/neighbours.c \
+	src/pool/growth/neighbours.h src/pool/growth/report.c src/pool/growth/report.h \
 	src/pool/growth/surplus.c src/pool/growth/surplus.h \
 	src/pool/api/bind.c src/pool/api/bind.h src/pool/api/capture.c src/pool/api/graph.c \
-	src/pool/api/graph.h src/pool/api/hold.c \
+	src/pool/api/graph.h src/pool/api/expose.c src/pool/api/expose.h src/pool/api/hold.c \
 	src/pool/api/ptsz.h src/pool/api/recipient.c src/pool/api/stats.c \
 	src/pool/api/summary.c src/pool/api/tagged.c src/pool/api/trim.c src/pool/api/use.c \
 	src/ipc/export.c src/ipc/import.c src/ipc/ipc.h src/ipc/chunks.h src/ipc/fetch.c \
-	src/ipc/serve.c src/ipc/socket.c \
+	src/ipc/serve.c \
 	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
 	src/host/state.h src/host/pending.c src/host/pending.h src/host/overflow.c \
 	src/host/overflow.h
@@ -170,7 +174,7 @@ sim_libcuda_la_SOURCES = \
 	src/sim/call.c src/sim/capture.c src/sim/checker.c src/sim/context.c src/sim/event.c \
 	src/sim/internal.h src/sim/ipc.c src/sim/memory.c src/sim/pointer.c src/sim/queue.c \
 	src/sim/resolver.c src/sim/sim.h src/sim/stream.c src/sim/transfer.c \
-	src/sim/mempool.c src/sim/addresses.c \
+	src/sim/addresses.c src/sim/machine.c src/sim/mempool.c \
 	src/sim/chunk.c src/sim/mapping.c src/sim/graph.c src/sim/green.c src/sim/unsupported.c src/sim/vclock.c
 sim_libnvidia_ml_la_SOURCES = src/sim/nvml.c
 sim_libnvidia_ml_la_LDFLAGS = $(library_flags) -version-info 1:0:0

@@ -240,6 +240,16 @@ void addresses_give_back(uint64_t start, uint64_t size);
 /* Drops the bytes, and keeps the addresses. */
 void addresses_clear(uint64_t start, uint64_t size);
 
+/* ---- machine.c ---- */
+
+CUuuid machine_uuid(CUdevice device);
+
+/* Counts the bytes that this process takes from a device, or gives back. */
+void machine_count(CUdevice device, int64_t bytes);
+
+/* The bytes that all the machine's processes have taken. */
+uint64_t machine_used(CUdevice device);
+
 /* ---- memory.c ---- */
 
 typedef enum memory_kind {

@@ -17,8 +17,9 @@
  *  10. new memory, after returning all that is idle;
  *  11. freed blocks that are still being sent, after waiting a while for them;
  *  12. new memory, after returning what is idle in the device's other pools;
- *  13. all of these again, for as long as the out-of-memory handler asks;
- *  14. host memory, if the overflow_size option allows any.
+ *  13. all of these again, after other processes have returned their idle memory;
+ *  14. all of these again, for as long as the out-of-memory handler asks;
+ *  15. host memory, if the overflow_size option allows any.
  *
  * An independent request passes over 4, 5 and 8, and over 3 unless a fence will do.
  *
@@ -248,6 +249,8 @@ static streampool_status_t grow(sp_refill_t *refill, bool return_idle_slabs)
     sp_unlock(&pool->turns.grow, SP_RANK_GROW_TURN);
     if (has_pages)
         sp_idle_start(NULL);
+    if (!status)
+        sp_neighbours_listen();
     return status;
 }
 
@@ -389,6 +392,15 @@ static streampool_status_t from_anywhere(sp_refill_t *refill)
     return status;
 }
 
+static streampool_status_t from_here_or_neighbours(sp_refill_t *refill)
+{
+    streampool_status_t status = from_anywhere(refill);
+    for (int attempt = 0; status == SP_NO_ROOM && sp_neighbours_make_room(refill, attempt);
+         attempt++)
+        status = from_anywhere(refill);
+    return status;
+}
+
 static streampool_status_t finish(sp_refill_t *refill, streampool_status_t status,
                                   uint64_t *address)
 {
@@ -405,14 +417,14 @@ streampool_status_t sp_refill(sp_origin_t *origin, sp_shape_t shape, uint64_t *a
 {
     sp_refill_t refill = {origin->pool, origin, origin->arena, shape,
                           .span = sp_shape_slab_size(shape)};
-    streampool_status_t status = from_anywhere(&refill);
+    streampool_status_t status = from_here_or_neighbours(&refill);
     if (status != SP_NO_ROOM)
         return finish(&refill, status, address);
 
     /* The handler's own calls can make this thread drop its reference to the arena. */
     sp_arena_retain(refill.arena);
     while (status == SP_NO_ROOM && sp_shortage_wants_retry(shape.size))
-        status = from_anywhere(&refill);
+        status = from_here_or_neighbours(&refill);
     if (status == SP_NO_ROOM)
         status = sp_overflow(&refill);
     status = finish(&refill, status, address);
