@@ -76,6 +76,7 @@ PyMODINIT_FUNC PyInit__native(void)
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && (sp_native_add_accounts(module) < 0 || sp_native_add_blocks(module) < 0 ||
+                   sp_native_add_downloads(module) < 0 || sp_native_add_shortage(module) < 0 ||
                    sp_native_add_streams(module) < 0))
         Py_CLEAR(module);
     return module;

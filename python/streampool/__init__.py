@@ -15,6 +15,7 @@ from streampool._capture import Capture
 from streampool._errors import Error, OptionError, OutOfMemoryError, Status
 from streampool._memory import LEGACY_STREAM, PER_THREAD_STREAM, DeviceBuffer, record_use, trim
 from streampool._options import configure, get_option, options, set_option
+from streampool._shortage import set_oom_handler
 from streampool._stats import (
     ArenaKind,
     ArenaStats,
@@ -50,6 +51,7 @@ __all__ = [
     "pools",
     "record_use",
     "reset_peaks",
+    "set_oom_handler",
     "set_option",
     "stats",
     "trim",

@@ -1,11 +1,11 @@
 """Blocks of the pool, for code that uses no framework's allocator or several streams."""
 
 import operator
-from ctypes import byref, c_size_t, c_void_p
+from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import Any, Self
 
 from streampool import _native
-from streampool._library import checked, core
+from streampool._library import checked, core, function
 
 LEGACY_STREAM = 1
 """cudaStreamLegacy: it takes turns with every thread's default stream."""
@@ -14,8 +14,9 @@ PER_THREAD_STREAM = 2
 """cudaStreamPerThread: the default stream of whichever thread uses it."""
 
 _query = checked(core, "query", c_void_p, c_void_p, c_void_p)
+_find = function(core, "query", c_int, c_void_p, c_void_p, c_void_p, brief=True)
 _record_use = checked(core, "record_use", c_void_p, c_void_p)
-_trim = checked(core, "trim", c_size_t)
+trim_device = checked(core, "trim", c_size_t)
 trim_pinned = checked(core, "host_trim")
 
 
@@ -69,6 +70,12 @@ def _handle_of(stream: Any) -> int:
     return operator.index(stream)
 
 
+def find_block(address: int) -> tuple[int, int] | None:
+    """The start and the size of the pool's live block that contains the address."""
+    start, size = c_void_p(), c_size_t()
+    return None if _find(address, byref(start), byref(size)) else (start.value or 0, size.value)
+
+
 def record_use(array: Any, stream: Any) -> None:
     """Declares that `stream` also uses a pooled array, as PyTorch's record_stream does.
 
@@ -87,5 +94,5 @@ def trim(keep: int = 0) -> None:
     """
     if operator.index(keep) < 0:
         raise ValueError(f"keep cannot be negative: {keep}")
-    _trim(min(keep, c_size_t(-1).value))
+    trim_device(min(keep, c_size_t(-1).value))
     trim_pinned()

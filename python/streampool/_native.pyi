@@ -27,6 +27,27 @@ class Mark:
 
     def wait(self) -> None: ...
 
+@final
+class Download:
+    """A copy of device memory on the host, with the buffer protocol."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+def download(address: int, size: int, /) -> Download:
+    """Copies on this thread's default stream, and waits for that.
+
+    The copy is in the pinned pool if that can spare the room, and else in ordinary memory.
+    """
+
+def set_oom_handler(handler: Callable[[int], bool] | None, /) -> None:
+    """An exception from the handler is reported as unraisable, and counts as False."""
+
+def device_memory() -> tuple[int, int]:
+    """What the driver has free on the current device, and the most that a pool there may hold."""
+
+def device_slot() -> tuple[int, int, int]:
+    """The current device's place on the PCI bus, which is the same in every process."""
+
 def allocate(size: int, stream: int, keeper: object = None, /) -> Block:
     """A `keeper` vouches that an explicit stream lasts, so that the free can name it."""
 

@@ -102,6 +102,14 @@ streampool_status_t streampool_host_malloc(void **ptr, size_t size, unsigned fla
     return unlock(status);
 }
 
+bool sp_host_can_spare(size_t size)
+{
+    sp_host_lock();
+    uint64_t room = sp_less(sp_host_capacity() - sp_host_capacity() / 8, sp_host.stats.live_bytes);
+    sp_host_unlock();
+    return size <= room;
+}
+
 /* ---- Freeing ---- */
 
 static streampool_status_t find(const void *ptr, sp_host_block_t **block)
@@ -128,7 +136,8 @@ typedef struct order {
     enum {
         AFTER_STREAM,
         DETACHED,
-        AFTER_WAITING
+        AFTER_WAITING,
+        AT_ONCE
     } kind;
     CUstream stream;         /* for the first two */
     uint64_t thread;         /* for DETACHED */
@@ -168,7 +177,9 @@ static streampool_status_t release(void *ptr, order_t order)
 
     /* A callback can neither wait nor fence, and cannot ask which context a stream is in. */
     bool waits = order.kind == AFTER_WAITING && !in_callback;
-    if (order.kind == DETACHED)
+    if (order.kind == AT_ONCE)
+        status = STREAMPOOL_SUCCESS;
+    else if (order.kind == DETACHED)
         sp_pending_detach(block, owner, order.stream, order.thread, in_callback);
     else if (in_callback)
         block->needs_a_wait = true;
@@ -181,12 +192,12 @@ static streampool_status_t release(void *ptr, order_t order)
         return unlock(streampool_last_cuda_error() == CUDA_ERROR_DEINITIALIZED ? 0 : status);
     tdelete(block, &sp_host.live_blocks, sp_span_compare);
     sp_host.stats.live_bytes -= block->span.size;
-    if (waits) {
+    if (waits || order.kind == AT_ONCE)
         sp_host_recycle(block);
-        sp_pending_collect_all_unlocking();
-    } else {
+    else
         sp_pending_add(block);
-    }
+    if (waits)
+        sp_pending_collect_all_unlocking();
     return unlock(status);
 }
 
@@ -208,6 +219,11 @@ streampool_status_t streampool_host_free_sync(void *ptr)
 streampool_status_t sp_host_free_detached(void *ptr, CUstream stream, uint64_t thread)
 {
     return release(ptr, (order_t){.kind = DETACHED, .stream = stream, .thread = thread});
+}
+
+streampool_status_t sp_host_free_unused(void *ptr)
+{
+    return release(ptr, (order_t){.kind = AT_ONCE});
 }
 
 streampool_status_t sp_host_free_like_driver(void *ptr)

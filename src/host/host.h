@@ -1,4 +1,4 @@
-/* What the preload needs of the pinned pool, beside its public calls. */
+/* What the preload and the Python package need of the pinned pool, beside its public calls. */
 #ifndef SP_HOST_HOST_H
 #define SP_HOST_HOST_H
 
@@ -25,5 +25,14 @@ SP_PRIVATE_API uint64_t sp_host_thread(void);
  */
 SP_PRIVATE_API streampool_status_t sp_host_free_detached(void *ptr, CUstream stream,
                                                          uint64_t thread);
+
+/*
+ * Whether the cap has room for a block that could do without being pinned. Such blocks leave an
+ * eighth of pinned_max_size to those that could not.
+ */
+SP_PRIVATE_API bool sp_host_can_spare(size_t size);
+
+/* Frees a block that no queued work uses, so that it can be reused at once. Any thread may call. */
+SP_PRIVATE_API streampool_status_t sp_host_free_unused(void *ptr);
 
 #endif

@@ -19,7 +19,7 @@ import dataclasses
 import functools
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor
 from types import SimpleNamespace
 from typing import Any
@@ -31,10 +31,10 @@ import _streampool_turns as turns
 from _streampool_hosts import after_import, loaded
 from streampool import LEGACY_STREAM, PER_THREAD_STREAM, _native
 from streampool.dask import torch_state
+from streampool.dask.wrapping import wrap
 
 logger = logging.getLogger("distributed.worker")
 
-_wrapping = threading.Lock()
 _attached: list[str] = []
 _kept_on_legacy_stream: set[str] = set()  # frameworks, by name
 
@@ -47,7 +47,7 @@ def attach(worker: Worker, undo: contextlib.ExitStack, *, ordered: bool) -> None
         for executor in set(worker.executors.values()) - seen:
             seen.add(executor)
             if _has_threads(executor):
-                undo.enter_context(_wrap(executor, "submit", submit))
+                undo.enter_context(wrap(executor, "submit", submit))
 
     def execute(original: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
         wrap_executors()  # other plug-ins add theirs at any time
@@ -57,11 +57,10 @@ def attach(worker: Worker, undo: contextlib.ExitStack, *, ordered: bool) -> None
     after_import("cupy", lambda: _order_state("CuPy", cupy_state.order))
     after_import("streampool.torch", lambda: _order_state("PyTorch", torch_state.order))
     wrap_executors()
-    undo.enter_context(_wrap(worker, "execute", execute))
+    undo.enter_context(wrap(worker, "execute", execute))
     if ordered:
         loop = worker.loop
-        call_on_loop = functools.partial(_call_on_loop, threading.get_ident())
-        undo.enter_context(_wrap(loop, "add_callback", call_on_loop))
+        undo.enter_context(wrap(loop, "add_callback", _CallOnLoop(threading.get_ident())))
         after_import("cupy", lambda: loop.add_callback(_keep_on_legacy_stream))
     _attached.append(worker.id)
     undo.callback(_attached.remove, worker.id)
@@ -114,12 +113,14 @@ def _run_in_order(mark: _native.Mark | None, /, *call: Any, **keywords: Any) -> 
         _native.settle()
 
 
-def _call_on_loop(
-    loop_thread: int, add_callback: Callable[..., Any], /, *call: Any, **keywords: Any
-) -> None:
-    if threading.get_ident() != loop_thread:
-        _native.settle()
-    add_callback(*call, **keywords)
+@dataclasses.dataclass(frozen=True)
+class _CallOnLoop:
+    loop_thread: int
+
+    def __call__(self, add_callback: Callable[..., Any], /, *call: Any, **keywords: Any) -> None:
+        if threading.get_ident() != self.loop_thread:
+            _native.settle()
+        add_callback(*call, **keywords)
 
 
 def _keep_on_legacy_stream() -> None:
@@ -151,29 +152,3 @@ def _has_device(cupy: Any) -> bool:
         return bool(cupy.cuda.runtime.getDeviceCount())
     except RuntimeError:
         return False
-
-
-@dataclasses.dataclass
-class _Wrapped:
-    wrapper: Callable[..., Any]
-    original: Callable[..., Any]
-    users: int = 0
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self.wrapper(self.original, *arguments, **keywords)
-
-
-@contextlib.contextmanager
-def _wrap(target: object, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """Wraps a method of one object, once: workers in one process share a loop and an executor."""
-    with _wrapping:
-        method = getattr(target, name)
-        if not isinstance(method, _Wrapped):
-            method = _Wrapped(wrapper, method)
-            setattr(target, name, method)
-        method.users += 1
-    yield
-    with _wrapping:
-        method.users -= 1
-        if not method.users:
-            setattr(target, name, method.original)

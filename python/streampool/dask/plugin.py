@@ -1,8 +1,6 @@
 """The worker plug-in."""
 
-import collections
 import contextlib
-import dataclasses
 import logging
 from collections.abc import Collection
 
@@ -10,10 +8,11 @@ from distributed import Worker, WorkerPlugin
 from tornado.ioloop import PeriodicCallback
 
 import streampool
-from _streampool_hosts import FRAMEWORKS, install_on_import, loaded
+from _streampool_hosts import FRAMEWORKS, install_on_import
 from streampool._options import Value
-from streampool.dask import allocators, config, serializers
+from streampool.dask import allocators, config, dashboard, metrics, rechunk, serializers
 from streampool.dask import ordering as streams
+from streampool.dask.spilling import Spiller
 
 logger = logging.getLogger("distributed.worker")
 
@@ -21,9 +20,10 @@ _WATCH_MILLISECONDS = 500
 
 
 class Plugin(WorkerPlugin):
-    """Installs the allocators, and gives each worker thread its own default stream.
+    """Installs the allocators, gives each worker thread its own stream, and spills on demand.
 
     frameworks: which of "cupy", "torch", "numba" and "rmm" allocate from the pool; by default all.
+    spill: False keeps results on the device, so a job that outgrows the device fails.
     ordering: False leaves the streams unordered, which gives wrong results. It is for tests.
     options: the pool's, such as initial_size="15GB".
 
@@ -36,10 +36,11 @@ class Plugin(WorkerPlugin):
         self,
         *,
         frameworks: Collection[str] | None = None,
+        spill: bool | None = None,
         ordering: bool | None = None,
         **options: Value,
     ) -> None:
-        given = {"frameworks": frameworks, "ordering": ordering, **options}
+        given = {"frameworks": frameworks, "spill": spill, "ordering": ordering, **options}
         self._settings = {key: value for key, value in given.items() if value is not None}
         self._undo: dict[str, contextlib.ExitStack] = {}  # workers in one process share a plug-in
 
@@ -47,6 +48,9 @@ class Plugin(WorkerPlugin):
         settings = config.section() | self._settings
         frameworks = _parse_frameworks(settings.pop("frameworks", list(FRAMEWORKS)))
         ordered = settings.pop("ordering", True) is not False
+        spills = settings.pop("spill", True)
+        if not isinstance(spills, bool):
+            raise ValueError(f"spill: {spills!r} is neither true nor false")
         streampool.configure(**settings)
 
         undo = self._undo[worker.id] = contextlib.ExitStack()
@@ -54,10 +58,11 @@ class Plugin(WorkerPlugin):
         serializers.register()
         for framework in frameworks:
             install_on_import(framework, logger.warning)
+        rechunk.register()
+        spiller = Spiller(worker, undo) if spills else None
+        metrics.attach(worker, undo, spiller.metrics if spiller else dict)
+        worker.loop.add_callback(dashboard.offer, worker)
 
-        # A heartbeat may be halfway through the dict, and a change to that one closes the worker.
-        worker.metrics = worker.metrics | {self.name: _metrics}
-        undo.callback(_remove_metric, worker, self.name)
         warned: set[str] = set()
         watch = PeriodicCallback(lambda: _warn(worker, frameworks, warned), _WATCH_MILLISECONDS)
         watch.start()
@@ -75,20 +80,6 @@ def _parse_frameworks(names: str | Collection[str]) -> list[str]:
         if name not in FRAMEWORKS:
             raise ValueError(f"frameworks: {name!r} is none of {', '.join(FRAMEWORKS)}")
     return list(listed)
-
-
-def _remove_metric(worker: Worker, name: str) -> None:
-    worker.metrics = {key: metric for key, metric in worker.metrics.items() if key != name}
-
-
-def _metrics(_: Worker) -> dict[str, int]:
-    """Summed over the worker's pools. It makes no CUDA call."""
-    totals = collections.Counter(dict.fromkeys(streampool.PoolStats.__annotations__, 0))
-    for pool in streampool.pools():
-        totals.update(dataclasses.asdict(pool))
-    del totals["context_id"], totals["device"]
-    peer = loaded("streampool._peer")
-    return dict(totals) | (peer.traffic() if peer else {})
 
 
 def _warn(worker: Worker, frameworks: list[str], warned: set[str]) -> None:

@@ -18,6 +18,7 @@ from distributed.protocol.serialize import dask_deserialize, dask_serialize
 from _streampool_hosts import loaded
 from streampool import PER_THREAD_STREAM, DeviceBuffer
 from streampool.dask.ordering import cupy_stream, stream_for_sending
+from streampool.dask.spilled import Downloads, pack_on_host
 
 Serialized = tuple[dict[str, Any], list[Any]]
 
@@ -82,19 +83,24 @@ def _sending_stream() -> Any:
 def _dump_cupy(array: Any) -> Serialized:
     import cupy
 
-    if not (array.flags.c_contiguous or array.flags.f_contiguous):
-        with _sending_stream():
-            array = array.copy()
-    header = {"shape": array.shape, "typestr": array.dtype.str, "strides": array.strides}
+    header = {"shape": array.shape, "typestr": array.dtype.str}
     if array.dtype.kind == "V":  # records, and types such as bfloat16
         header["dtype"] = pickle.dumps(array.dtype)
-    return header, [cupy.ndarray(array.nbytes, "u1", array.data)]
+    if not (array.flags.c_contiguous or array.flags.f_contiguous):
+        with _sending_stream() as stream:
+            try:
+                array = array.copy()
+            except MemoryError:
+                stream.synchronize()
+                packed = pack_on_host(array, Downloads())
+                return header | {"strides": packed.strides}, [packed.reshape(-1).view("u1").data]
+    return header | {"strides": array.strides}, [cupy.ndarray(array.nbytes, "u1", array.data)]
 
 
 def _dump_cupy_to_host(array: Any) -> Serialized:
     header, (frame,) = _dump_cupy(array)
     with _sending_stream():
-        return header, [frame.get().data]
+        return header, [frame if isinstance(frame, memoryview) else frame.get().data]
 
 
 def _load_cupy(header: dict[str, Any], frames: list[Any]) -> Any:
@@ -137,7 +143,10 @@ def _dump_torch(tensor: Any) -> Serialized:
         "requires_grad": tensor.requires_grad,
         "parameter": type(tensor) is torch.nn.Parameter,
     }
-    return header, [_bytes_of(each) for each in (tensor, *gradients)]
+    try:
+        return header, [_bytes_of(each) for each in (tensor, *gradients)]
+    except torch.OutOfMemoryError:
+        raise NotImplementedError from None  # pickle needs no contiguous copy
 
 
 def _bytes_of(tensor: Any) -> Any:

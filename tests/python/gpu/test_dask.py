@@ -162,13 +162,16 @@ def test_a_task_loads_a_pretrained_model(client):
     assert allocations > 0
 
 
-def test_dasks_p2p_rechunk_takes_only_host_arrays(client):
-    x = on_gpu(DATA, (200, 1600)) + 1
-    with pytest.raises(RuntimeError, match="P2P") as caught:
-        on_host(x.rechunk((1600, 200), method="p2p"))
-    assert "CuPy ndarry on CPU" in str(caught.value.__cause__)
-    shuffled = x.map_blocks(cupy.asnumpy).rechunk((1600, 200), method="p2p")
-    assert (on_host(shuffled.map_blocks(cupy.asarray)) == DATA + 1).all()
+@pytest.mark.parametrize("dtype", ["f8", "c8", "?"])
+def test_p2p_rechunks_keep_cupy_arrays_on_the_device(client, dtype):
+    data = (DATA > 0 if dtype == "?" else DATA).astype(dtype).reshape(1600, 40, 40)
+    x, before = on_gpu(data, (50, 40, 40)), received_bytes(client)
+    picked = x.rechunk((1600, 5, 10))
+    assert "p2p" in picked.name
+    for y in (picked, x.rechunk(((0, 1, 1599), 7, 40), method="p2p")):
+        assert type(y.blocks[-1, 0, 0].compute()) is cupy.ndarray
+        assert (on_host(y) == data).all()
+    assert received_bytes(client) > before
 
 
 def test_a_displaced_allocator_is_reported(client):
@@ -211,7 +214,7 @@ def test_dask_cuda_spills_and_brings_back_every_byte():
     with cluster(kind, threads_per_worker=4, device_memory_limit="8MB") as client:
         x = on_gpu(DATA, (200, 400))
         wait(x)
-        assert all(client.run(lambda dask_worker: len(dask_worker.data.host)).values())
+        until(lambda: all(client.run(lambda dask_worker: len(dask_worker.data.host)).values()))
         for _ in range(5):
             assert (on_host(x + x.T) == DATA + DATA.T).all()
 

@@ -1,0 +1,210 @@
+"""Dask on an array four times the worker's device memory: our spilling against dask-cuda's.
+
+Every cluster is dask-cuda's, with one worker whose pool may take 1 GiB. Ours has the plug-in and no
+other setting. dask-cuda has an RMM pool, and is tried with several values of device_memory_limit
+and of threads, side by side. For each job, its quickest setting is then timed alone.
+
+Dask's P2P rechunk fails on dask-cuda's arrays, so dask-cuda's rechunk is told to use tasks.
+"""
+
+import gc
+import json
+import os
+import statistics
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from arms import Arm, Run, close_all, main, options, serve
+from dask_workers import synchronize
+
+POOL_BYTES = 1 << 30
+SIDE, CHUNK = 32_768, 4096  # 4 GiB of int32, in 64 chunks
+SMALL_SIDE, SMALL_CHUNK = 8192, 1024  # 256 MiB, which fits beside its result
+
+JOBS = ("sum", "x + x.T", "rechunk")
+RIVALS = [(1, 0.5), (1, 0.8), (2, 0.5), (2, 0.7), (4, 0.25), (4, 0.5)]
+"""dask-cuda's threads, and its device_memory_limit as a share of the pool."""
+
+LEAST_GAIN = 1.5
+SMALL_RUNS = 15
+
+
+def values(library: Any, rows: tuple[int, int], columns: tuple[int, int]) -> Any:
+    """Part of the array, from NumPy or from CuPy."""
+    down, across = (library.arange(*each, dtype="i4") for each in (rows, columns))
+    return (down * 40_503)[:, None] ^ (across * 977)[None, :]
+
+
+def make_block(block_info: Any = None) -> Any:
+    import cupy
+
+    return values(cupy, *block_info[None]["array-location"])
+
+
+def total(top: int) -> int:
+    return int(values(numpy, (top, top + CHUNK), (0, SIDE)).sum())
+
+
+def differs(block: Any, job: str, block_info: Any = None) -> Any:
+    rows, columns = block_info[0]["array-location"]
+    expected = values(numpy, rows, columns)
+    if job == "x + x.T":
+        expected += values(numpy, columns, rows).T
+    return numpy.array([[not numpy.array_equal(block.get(), expected)]])
+
+
+def serve_cluster() -> None:
+    import cupy
+    import dask.array as da
+    from dask_cuda import LocalCUDACluster
+    from distributed import Client, futures_of, wait
+
+    kept: dict[str, Any] = {}
+    settings = json.loads(os.environ["BENCH_CLUSTER"])
+    is_ours = "preload" in settings
+
+    def make(side: int, chunk: int) -> Any:
+        chunks = ((chunk,) * (side // chunk),) * 2
+        return da.map_blocks(make_block, chunks=chunks, meta=cupy.empty((0, 0), "i4"))
+
+    def persist(name: str, array: Any) -> None:
+        kept[name] = array.persist()
+        wait(kept[name])
+        client.run(synchronize)
+
+    def rechunk() -> None:
+        rows = kept["x"].rechunk((CHUNK // 8, SIDE), method=None if is_ours else "tasks")
+        assert ("p2p" in rows.name) == is_ours
+        persist("rechunk", rows)
+
+    def fits() -> None:
+        x = make(SMALL_SIDE, SMALL_CHUNK)
+        persist("fits", (x + x.T).sum(axis=0))
+
+    def is_right(job: str, result: Any) -> bool:
+        if job == "sum":
+            parts = client.map(total, range(0, SIDE, CHUNK))
+            return int(result.compute()) == sum(client.gather(parts))
+        flags = result.map_blocks(differs, job, chunks=(1, 1), meta=numpy.empty((0, 0), bool))
+        return not flags.compute().any()
+
+    def afterwards() -> list[int]:
+        """Whether the job went well. Our first result of each job is compared with NumPy's."""
+        job = list(kept)[-1]
+        went_well = all(future.status == "finished" for future in futures_of(kept[job]))
+        if went_well and job in unchecked:
+            unchecked.remove(job)
+            went_well = is_right(job, kept[job])
+        if job != "x":
+            del kept[job]
+        gc.collect()
+        while len(cluster.scheduler.tasks) > (kept["x"].npartitions if kept else 0):
+            time.sleep(0.005)  # or the next run would find this one's results
+        return [went_well]
+
+    def answering(job: Callable[[], None]) -> Callable[[], Any]:
+        return lambda: numpy.array(job() is None)
+
+    jobs = {
+        "fits": fits,
+        "make": lambda: persist("x", make(SIDE, CHUNK)),
+        "sum": lambda: persist("sum", kept["x"].sum()),
+        "x + x.T": lambda: persist("x + x.T", kept["x"] + kept["x"].T),
+        "rechunk": rechunk,
+    }
+    unchecked = set(JOBS if is_ours else ())
+    cluster = LocalCUDACluster(
+        n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", **settings
+    )
+    with cluster, Client(cluster) as client:
+        serve({name: answering(job) for name, job in jobs.items()}, afterwards)
+
+
+def start_ours(*, spill: bool) -> Arm:
+    settings = {"threads_per_worker": 4, "protocol": "streampool", "preload": ["streampool.dask"]}
+    variables = {
+        "DASK_STREAMPOOL__MAX_SIZE": str(POOL_BYTES),
+        "DASK_STREAMPOOL__SPILL": str(spill),
+    }
+    return start(settings, variables)
+
+
+def start_rival(threads: int, share: float) -> Arm:
+    settings = {
+        "threads_per_worker": threads,
+        "device_memory_limit": int(share * POOL_BYTES),
+        "rmm_pool_size": POOL_BYTES,
+        "rmm_maximum_pool_size": POOL_BYTES,
+        "rmm_allocator_external_lib_list": ["cupy"],
+    }
+    return start(settings, {})
+
+
+def start(settings: dict[str, Any], variables: dict[str, str]) -> Arm:
+    cluster = {"BENCH_CLUSTER": json.dumps(settings), "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "0"}
+    return Arm([], cluster | variables)
+
+
+def seconds(run: Run) -> float:
+    """A run that failed, or whose result was wrong, takes for ever."""
+    return run.seconds if run.stats[0] else float("inf")
+
+
+def side_by_side(arms: list[Arm], job: str) -> list[float]:
+    for arm in arms:
+        arm.start(job)
+    return [seconds(arm.finish(job)) for arm in arms]
+
+
+def compare_small(ours: Arm, without: Arm) -> None:
+    rounds = [[seconds(arm.run("fits")) for arm in (ours, without)] for _ in range(SMALL_RUNS)]
+    for name, column in zip(("on", "off"), zip(*rounds, strict=True), strict=True):
+        times = sorted(1000 * each for each in column)
+        print(
+            f"A job that fits, with spilling {name}: {statistics.median(times):.0f} ms "
+            f"({times[0]:.0f} to {times[-1]:.0f})",
+            flush=True,
+        )
+
+
+def compare(arguments: Namespace) -> bool:
+    ours, without = start_ours(spill=True), start_ours(spill=False)
+    rivals = [start_rival(*setting) for setting in RIVALS]
+    side_by_side([ours, without, *rivals], "fits")
+    compare_small(ours, without)
+
+    first = {job: seconds(ours.run(job)) for job in ("make", *JOBS)}
+    print("Our first runs, which pin host memory:", *(f"{k} {v:.2f} s;" for k, v in first.items()))
+    print("dask-cuda's (threads, limit), side by side:", *RIVALS)
+    tried = {}
+    for job in ("make", *JOBS):
+        tried[job] = side_by_side(rivals, job)
+        print(f"  {job}:", *(f"{each:.1f}" for each in tried[job]), flush=True)
+
+    passed = max(first.values()) < float("inf")
+    print("| job | streampool, s | dask-cuda, s | its threads and limit | gain |")
+    print("|---|--:|--:|---|--:|")
+    for job in JOBS:
+        best = tried[job].index(min(tried[job]))
+        arms = ours, rivals[best]
+        rounds = [[seconds(arm.run(job)) for arm in arms] for _ in range(arguments.runs)]
+        our_times, their_times = zip(*rounds, strict=True)
+        our_time, their_time = statistics.median(our_times), min(their_times)
+        print(
+            f"| {job} | {our_time:.2f} | {their_time:.2f} "
+            f"| {RIVALS[best][0]}, {RIVALS[best][1]:.0%} | {their_time / our_time:.1f} |",
+            flush=True,
+        )
+        passed = passed and LEAST_GAIN * our_time <= their_time < float("inf")
+    close_all([ours, without, *rivals])
+    return passed
+
+
+if __name__ == "__main__":
+    parser = options(__doc__)
+    parser.set_defaults(runs=2)
+    main(parser, serve_cluster, compare)

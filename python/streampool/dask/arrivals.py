@@ -1,0 +1,58 @@
+"""Lets a result that arrives from another worker land on the host, if the device has no room.
+
+Dask cannot recover from a result that fails to deserialise, and its event loop cannot wait for
+room. So the frames are kept as they came, and deserialised when a task needs the result.
+"""
+
+import functools
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+from distributed.protocol.serialize import deserialize, families
+from distributed.worker_state_machine import GatherDepSuccessEvent
+
+from streampool.dask.frames import InTransit
+from streampool.dask.spilled import Deferred, Downloads, spill
+
+_deferred: ContextVar[list[Deferred] | None] = ContextVar("deferred", default=None)
+"""During a fetch, what stands in for the parts that found no room."""
+
+
+@functools.cache
+def register() -> None:
+    for name in ("cuda", "dask", "pickle"):
+        dumps, loads, wants_context = families[name]
+        families[name] = dumps, functools.partial(_load_or_defer, loads), wants_context
+
+
+def _load_or_defer(loads: Callable[..., Any], header: dict[str, Any], frames: list[Any]) -> Any:
+    if (deferred := _deferred.get()) is None:
+        return loads(header, frames)
+    if not any(isinstance(frame, InTransit) for frame in frames):
+        try:
+            return loads(header, frames)
+        except Exception as error:
+            if not _is_out_of_memory(error):
+                raise
+    deferred.append(Deferred(deserialize, header, list(frames)))
+    return deferred[-1]
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch's error is no MemoryError, and Numba's is known only by its cause."""
+    return any(
+        isinstance(each, MemoryError) or type(each).__name__ == "OutOfMemoryError"
+        for each in (error, error.__cause__)
+    )
+
+
+async def fetch(gather_dep: Callable[[], Awaitable[Any]]) -> Any:
+    deferred: list[Deferred] = []
+    _deferred.set(deferred)
+    event = await gather_dep()
+    if deferred and isinstance(event, GatherDepSuccessEvent):
+        for key, value in event.data.items():
+            event.data[key] = spill(value, Downloads())
+    deferred.clear()  # a comm that was read meanwhile keeps a copy of this context
+    return event
