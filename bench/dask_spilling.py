@@ -88,7 +88,7 @@ def serve_cluster() -> None:
     def is_right(job: str, result: Any) -> bool:
         if job == "sum":
             parts = client.map(total, range(0, SIDE, CHUNK))
-            return int(result.compute()) == sum(client.gather(parts))
+            return bool(int(result.compute()) == sum(client.gather(parts)))
         flags = result.map_blocks(differs, job, chunks=(1, 1), meta=numpy.empty((0, 0), bool))
         return not flags.compute().any()
 
@@ -106,8 +106,9 @@ def serve_cluster() -> None:
             time.sleep(0.005)  # or the next run would find this one's results
         return [went_well]
 
-    def answering(job: Callable[[], None]) -> Callable[[], Any]:
-        return lambda: numpy.array(job() is None)
+    def answering(job: Callable[[], object]) -> Callable[[], Any]:
+        """The results stay on the worker, where `afterwards` checks them."""
+        return lambda: numpy.array([job()], bool)
 
     jobs = {
         "fits": fits,

@@ -15,7 +15,7 @@ PER_THREAD_STREAM = 2
 
 _query = checked(core, "query", c_void_p, c_void_p, c_void_p)
 _find = function(core, "query", c_int, c_void_p, c_void_p, c_void_p, brief=True)
-_record_use = checked(core, "record_use", c_void_p, c_void_p)
+record_block_use = checked(core, "record_use", c_void_p, c_void_p)
 trim_device = checked(core, "trim", c_size_t)
 trim_pinned = checked(core, "host_trim")
 
@@ -84,7 +84,7 @@ def record_use(array: Any, stream: Any) -> None:
     if address := array.__cuda_array_interface__["data"][0]:
         block = c_void_p()
         _query(address, byref(block), None)
-        _record_use(block, _handle_of(stream))
+        record_block_use(block, _handle_of(stream))
 
 
 def trim(keep: int = 0) -> None:

@@ -1,14 +1,16 @@
 """streampool.set_oom_handler."""
 
+import asyncio
 import ctypes
 import sys
+import threading
 
 import pytest
 
 import driver
 import streampool
 from driver import MIB
-from streampool import DeviceBuffer, OutOfMemoryError, set_oom_handler
+from streampool import DeviceBuffer, OutOfMemoryError, _peer, set_oom_handler
 from streampool._library import core
 
 
@@ -47,6 +49,28 @@ def test_a_library_that_allocates_without_the_gil_on_a_thread_of_its_own(cache):
     set_oom_handler(lambda _: cache.pop())
     assert driver.on_new_thread(allocate) == 0
     assert len(cache) == 3
+
+
+def test_the_peer_librarys_thread_calls_the_handler(cache):
+    """That thread is not Python's. It allocates for a receive that has no buffer."""
+    threads = []
+
+    async def receive_into_new_block():
+        listener = _peer.Listener("127.0.0.1:0")
+        here, there = await asyncio.gather(listener.accept(), _peer.Peer.connect(listener.address))
+        request = ctypes.c_void_p()
+        arguments = [here._handle, *map(ctypes.c_uint64, (0, 8 * MIB, driver.PER_THREAD))]
+        assert _peer.library.streampool_peer_recv_new(*arguments, ctypes.byref(request)) == 0
+        receiving = _peer.Requests.of_this_loop().watch(request, lambda result: result.block)
+        await there.send(0, _peer.Span.on_host(bytes(8 * MIB)))
+        assert core.streampool_free(ctypes.c_void_p(await receiving)) == 0
+        for each in (here, there, listener):
+            each.close()
+
+    set_oom_handler(lambda _: threads.append(threading.get_ident()) or cache.pop())
+    asyncio.run(receive_into_new_block())
+    assert len(threads) == 1
+    assert threads != [threading.get_ident()]
 
 
 def test_a_handler_may_call_the_pool_from_a_request_that_has_kept_the_gil(cache):

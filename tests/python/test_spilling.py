@@ -15,12 +15,12 @@ import dask
 import dask.array as da
 import numpy
 import pytest
-from distributed import Future, Worker, wait
+from distributed import Future, Worker, get_worker, wait
 
 import driver
 import kits
 import streampool
-from clusters import cluster, submit, until, violations
+from clusters import cluster, on_second_thread, submit, until, violations
 from driver import MIB
 from streampool import DeviceBuffer, _native
 
@@ -139,6 +139,23 @@ def test_a_spill_follows_what_the_event_loop_has_queued(client):
     crowd_out(client)
     assert spilled(client, made) == [True]
     assert submit(client, kit.bytes_in, made).result() == {7}
+
+
+def test_a_spill_follows_a_task_that_took_a_result_behind_dasks_back(client):
+    """As worker_client().gather() does. The block comes back to the thread that spills it."""
+
+    def read_slowly():
+        worker = get_worker()
+        copy = kit.slow_copy(worker.data[key])
+        for each in others:
+            worker.data[each]  # which leaves the first result the coldest
+        worker.executors["actor"].submit(kit.filled, SIZE, 99).result()
+        return worker.data.is_spilled(key), kit.bytes_in(copy)
+
+    with on_second_thread():
+        made = fill(client, 7)
+    key, *others = (each.key for each in made)
+    assert submit(client, read_slowly).result() == (True, {0})
 
 
 # ---- Kinds of results ----
@@ -366,13 +383,13 @@ def get(url):
         return answer.read().decode()
 
 
-@kits.needs("prometheus_client")
 def test_prometheus_has_the_bytes_the_spills_and_the_traffic(client):
     from prometheus_client.parser import text_string_to_metric_families
 
     made = fill(client, 9)
     assert_intact(client, made[:1], worker=1)
-    text = get(f"http://127.0.0.1:{on(client, 0, lambda dask_worker: dask_worker.http_server.port)}/metrics")
+    port = on(client, 0, lambda dask_worker: dask_worker.http_server.port)
+    text = get(f"http://127.0.0.1:{port}/metrics")
     found = {
         (sample.name.removeprefix("dask_worker_streampool_"), *sample.labels.values()): sample.value
         for family in text_string_to_metric_families(text)

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from distributed.protocol.serialize import deserialize, families
-from distributed.worker_state_machine import GatherDepSuccessEvent
+from distributed.worker_state_machine import GatherDepFailureEvent, GatherDepSuccessEvent
 
 from streampool.dask.frames import InTransit
 from streampool.dask.spilled import Deferred, Downloads, spill
@@ -51,8 +51,16 @@ async def fetch(gather_dep: Callable[[], Awaitable[Any]]) -> Any:
     deferred: list[Deferred] = []
     _deferred.set(deferred)
     event = await gather_dep()
-    if deferred and isinstance(event, GatherDepSuccessEvent):
-        for key, value in event.data.items():
-            event.data[key] = spill(value, Downloads())
+    if not (deferred and isinstance(event, GatherDepSuccessEvent)):
+        return event
     deferred.clear()  # a comm that was read meanwhile keeps a copy of this context
+    try:
+        event.data = {key: spill(value, Downloads()) for key, value in event.data.items()}
+    except Exception as error:
+        return GatherDepFailureEvent.from_exception(
+            error,
+            worker=event.worker,
+            total_nbytes=event.total_nbytes,
+            stimulus_id=event.stimulus_id,
+        )
     return event

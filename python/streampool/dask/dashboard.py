@@ -87,7 +87,10 @@ class Dashboard(SchedulerPlugin):
                 _chart("Memory", "", _LEVELS, self._samples),
                 _chart("Spills and traffic", "/s", _RATES, self._samples),
             ],
-            "rows": [(workers[address].name, address, each) for address, each in figures.items()],
+            "rows": sorted(
+                ((str(workers[address].name), address, each) for address, each in figures.items()),
+                key=lambda row: (len(row[0]), row[0]),
+            ),
             "largest": max(
                 (each["reserved_bytes"] + each["off_device_bytes"] for each in figures.values()),
                 default=0,

@@ -114,7 +114,7 @@ def _read_process() -> Figures:
 def _register_collector() -> None:
     import prometheus_client
 
-    prometheus_client.REGISTRY.register(_Collector())  # type: ignore[arg-type,unused-ignore]
+    prometheus_client.REGISTRY.register(_Collector())
 
 
 class _Collector:

@@ -27,6 +27,7 @@ from distributed.worker import WORKER_ANY_RUNNING
 from streampool import DeviceBuffer, _native
 from streampool.dask.contents import is_a
 from streampool.dask.results import Private, Results
+from streampool.dask.serializers import on_device
 
 Index = tuple[int, ...]
 
@@ -140,13 +141,11 @@ class Run(_rechunk.ArrayRechunkRun):
             self._results[self._key(shard)] = frame if is_on_device else memoryview(frame)
             self._shards[shard.chunk].append(shard)
 
-    def _forget(self, chunk: Index) -> None:
-        for shard in self._shards.pop(chunk, ()):
-            del self._results[self._key(shard)]
-
     async def close(self) -> None:
-        for chunk in list(self._shards):
-            self._forget(chunk)
+        """Shards last this long, since Dask may ask for a new chunk more than once."""
+        while self._shards:
+            for shard in self._shards.popitem()[1]:
+                del self._results[self._key(shard)]
         await super().close()
 
     # ---- Joining new chunks ----
@@ -159,20 +158,15 @@ class Run(_rechunk.ArrayRechunkRun):
         keys = [self._key(shard) for shard in shards]
         self._results.hold(keys)
         try:
-            frames = [self._results[each] for each in keys]
+            frames = [on_device(self._results.peek(each)) for each in keys]
+            chunk = _join(shards, frames)
+            _native.settle()
+            return chunk
         except KeyError:
             self.raise_if_closed()
             raise
         finally:
             self._results.release(keys)
-        frames = [
-            frame if isinstance(frame, DeviceBuffer) else DeviceBuffer.from_host(frame)
-            for frame in frames
-        ]
-        chunk = _join(shards, frames)
-        _native.settle()
-        self._forget(partition_id)
-        return chunk
 
 
 def register() -> None:

@@ -11,14 +11,15 @@ import collections
 import dataclasses
 import logging
 import threading
-from collections.abc import Hashable, Iterable, Iterator, MutableMapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, MutableMapping
 from contextvars import ContextVar
 from typing import Any
 
 from distributed import Worker
 from distributed.sizeof import safe_sizeof
 
-from streampool import Error, _native
+from streampool import LEGACY_STREAM, Error, _native
+from streampool._memory import record_block_use
 from streampool.dask.contents import Blocks, blocks_in
 from streampool.dask.host import HostLimit
 from streampool.dask.spilled import Deferred, Downloads, Spilled, spill
@@ -31,6 +32,9 @@ _MUCH_ON_HOST = 1 << 20
 sending: ContextVar[bool] = ContextVar("sending", default=False)
 """While this is set, a result that is spilled is read only in order to be sent."""
 
+_held: ContextVar[Collection[Hashable]] = ContextVar("held", default=())
+"""The keys that this context has held last."""
+
 
 class Private(tuple[Hashable, ...]):
     """The key of something that is kept like a result, but that Dask must not take for one."""
@@ -39,11 +43,13 @@ class Private(tuple[Hashable, ...]):
 @dataclasses.dataclass(eq=False)
 class _Resident:
     value: object
+    blocks: Blocks
     block: tuple[int, int]  # the address and the size of its largest block
     size: int  # of all its blocks
     is_much_on_host: bool
     is_leaving: bool = False  # a thread is copying it to the host
     is_wanted: bool = False  # it has been read since that copy began, and may have been changed
+    is_lent: bool = False  # to a reader that does not hold it, so whose end we will not hear of
     is_stuck: bool = False  # it cannot be pickled
 
 
@@ -56,7 +62,7 @@ class Counts:
     off_device_bytes: int = 0  # now, on the host or on disk
 
 
-class Results(MutableMapping[Hashable, Any]):
+class Results(MutableMapping[Any, Any]):
     def __init__(self, worker: Worker) -> None:
         self.is_on = False  # while it is off, new results go straight to Dask's store
         self.counts = Counts()
@@ -67,7 +73,8 @@ class Results(MutableMapping[Hashable, Any]):
         self._lock = threading.Condition()
         self._residents = collections.OrderedDict[Hashable, _Resident]()  # the coldest first
         self._sharers = collections.defaultdict[int, set[Hashable]](set)  # by largest block
-        self._stored = dict.fromkeys(self._store)  # every key in Dask's store
+        # Each key in Dask's store, with an object that stands for its value's version.
+        self._stored: dict[Hashable, object] = {key: object() for key in self._store}
         self._spilled: dict[Hashable, int] = {}  # the sizes of those that we put there
         self._restoring: set[Hashable] = set()
         self._uses = collections.Counter[Hashable]()
@@ -76,9 +83,9 @@ class Results(MutableMapping[Hashable, Any]):
     @classmethod
     def of(cls, worker: Worker) -> "Results":
         """Puts one in front of the worker's store, for good: only it can read what it spills."""
-        if not isinstance(results := worker.data, cls):
-            results = cls(worker)
-            worker.memory_manager.data = worker.state.data = results  # type: ignore[assignment]
+        if isinstance(worker.data, cls):
+            return worker.data
+        results = worker.memory_manager.data = worker.state.data = cls(worker)
         return results
 
     # ---- The mapping ----
@@ -89,7 +96,7 @@ class Results(MutableMapping[Hashable, Any]):
 
     def __iter__(self) -> Iterator[Hashable]:
         with self._lock:
-            keys = [*self._residents, *self._stored]
+            keys = dict.fromkeys([*self._residents, *self._stored])
         return (key for key in keys if not isinstance(key, Private))
 
     def __len__(self) -> int:
@@ -109,19 +116,32 @@ class Results(MutableMapping[Hashable, Any]):
                 self._note_stored(key, value)
 
     def __getitem__(self, key: Hashable) -> Any:
+        value, version = self._find(key)
+        if isinstance(value, Spilled):
+            if sending.get():
+                return Deferred.of(value)
+            value = self._restore(key, value, version)
+        with self._lock:
+            if resident := self._residents.get(key):
+                self._residents.move_to_end(key)
+                resident.is_lent |= key not in _held.get()
+        return value
+
+    def peek(self, key: Hashable) -> Any:
+        """For a reader that holds the key and changes nothing. What is spilled stays so too."""
+        value, _ = self._find(key)
+        return self._copy_back(value) if isinstance(value, Spilled) else value
+
+    def _find(self, key: Hashable) -> tuple[Any, object]:
+        """The value as it is kept, and its version if that is in Dask's store."""
         while True:
             with self._lock:
                 if resident := self._residents.get(key):
-                    self._residents.move_to_end(key)
                     resident.is_wanted = True
-                    return resident.value
+                    return resident.value, None
             with self._store_lock:
-                if key in self._residents:
-                    continue  # another thread has just restored it
-                if key not in self._spilled:
-                    return self._store[key]
-                spilled = self._store[key]
-            return Deferred.of(spilled) if sending.get() else self._restore(key, spilled)
+                if key not in self._residents:  # or else another thread has just restored it
+                    return self._store[key], self._stored.get(key)
 
     def __delitem__(self, key: Hashable) -> None:
         with self._lock:
@@ -134,7 +154,8 @@ class Results(MutableMapping[Hashable, Any]):
 
     def _admit(self, key: Hashable, value: object, blocks: Blocks) -> None:
         size, largest = sum(blocks.values()), max(blocks.items(), key=lambda block: block[1])
-        resident = _Resident(value, largest, size, safe_sizeof(value) > size + _MUCH_ON_HOST)
+        is_much_on_host = safe_sizeof(value) > size + _MUCH_ON_HOST
+        resident = _Resident(value, blocks, largest, size, is_much_on_host)
         with self._lock:
             self._residents[key] = resident
             self._sharers[largest[0]].add(key)
@@ -150,7 +171,7 @@ class Results(MutableMapping[Hashable, Any]):
         return resident
 
     def _note_stored(self, key: Hashable, value: object) -> None:
-        self._stored[key] = None
+        self._stored[key] = object()
         if isinstance(value, Spilled):
             self._spilled[key] = value.nbytes
             self.counts.off_device_bytes += value.nbytes
@@ -163,8 +184,9 @@ class Results(MutableMapping[Hashable, Any]):
 
     # ---- Uses ----
 
-    def hold(self, keys: Iterable[Hashable]) -> None:
+    def hold(self, keys: Collection[Hashable]) -> None:
         """Keeps these results from spilling, until they are released."""
+        _held.set(frozenset(keys))
         with self._lock:
             self._uses.update(keys)
 
@@ -198,13 +220,19 @@ class Results(MutableMapping[Hashable, Any]):
                 self._restoring.discard(key)
                 self._lock.notify_all()
 
-    def _restore(self, key: Hashable, spilled: Spilled) -> Any:
+    def _copy_back(self, spilled: Spilled) -> Any:
         value = spilled.restore()
-        blocks = blocks_in(value)
-        with self._store_lock:
+        with self._lock:
             self.counts.restores += 1
             self.counts.restored_bytes += spilled.nbytes
-            if blocks and key in self._spilled:
+        return value
+
+    def _restore(self, key: Hashable, spilled: Spilled, version: object) -> Any:
+        """The copy on the host goes, since a task may change the result in place."""
+        value = self._copy_back(spilled)
+        blocks = blocks_in(value)
+        with self._store_lock:
+            if blocks and self._stored.get(key) is version:
                 self._admit(key, value, blocks)
                 self._remove_stored(key)
         return value
@@ -259,8 +287,7 @@ class Results(MutableMapping[Hashable, Any]):
                     return False
             if queued := self._loop_work:
                 queued.wait()
-            is_shared = len(group) > 1 and first.block[0] != id(first.value)
-            downloads = Downloads(first.block if is_shared else None)
+            downloads = Downloads(first.block if len(group) > 1 else None)
             for key, resident in group.items():
                 if spilled := _try_to_spill(key, resident, downloads):
                     self._replace(key, resident, spilled)
@@ -284,6 +311,9 @@ class Results(MutableMapping[Hashable, Any]):
         with self._store_lock:
             if not can_leave():
                 return
+            for address in resident.blocks if resident.is_lent else ():
+                if address > 0:  # the legacy stream follows every thread's default stream
+                    record_block_use(address, LEGACY_STREAM)
             try:
                 self._store[key] = spilled
                 with self._lock:
@@ -304,7 +334,8 @@ class Results(MutableMapping[Hashable, Any]):
     @property
     def fast(self) -> Any:
         """What `evict` could move to disk."""
-        return self._store.fast or self._much_on_host()
+        fast = self._store.fast
+        return fast or self._much_on_host() or fast
 
     def evict(self) -> int:
         """Dask calls this when the host is short. A result may hold memory on both sides."""

@@ -32,7 +32,7 @@ def register() -> None:
     cuda_serialize.register(DeviceBuffer, lambda buffer: ({}, [buffer]))
     dask_serialize.register(DeviceBuffer, _dump_buffer_to_host)
     for dispatcher in (cuda_deserialize, dask_deserialize):
-        dispatcher.register(DeviceBuffer, lambda _, frames: _on_device(frames[0]))
+        dispatcher.register(DeviceBuffer, lambda _, frames: on_device(frames[0]))
     _when_met("cupy", _register_cupy)
     _when_met("cupyx", _register_sparse)
     _when_met("torch", _register_torch)
@@ -50,7 +50,7 @@ def _dump_buffer_to_host(buffer: DeviceBuffer) -> Serialized:
     return {}, [memoryview(buffer.to_host(stream_for_sending()))]
 
 
-def _on_device(frame: Any) -> Any:
+def on_device(frame: Any) -> Any:
     return frame if hasattr(frame, "__cuda_array_interface__") else DeviceBuffer.from_host(frame)
 
 
@@ -107,7 +107,7 @@ def _load_cupy(header: dict[str, Any], frames: list[Any]) -> Any:
     import cupy
 
     dtype = pickle.loads(header["dtype"]) if "dtype" in header else header["typestr"]
-    memory = cupy.asarray(_on_device(frames[0])).data
+    memory = cupy.asarray(on_device(frames[0])).data
     return cupy.ndarray(header["shape"], dtype, memory, header["strides"])
 
 
@@ -166,7 +166,7 @@ def _load_torch(header: dict[str, Any], frames: list[Any]) -> Any:
     def load(frame: Any, dtype: Any) -> Any:
         if 0 in header["shape"]:
             return torch.empty(header["shape"], dtype=dtype, device="cuda")
-        return torch.as_tensor(_on_device(frame), device="cuda").view(dtype).view(header["shape"])
+        return torch.as_tensor(on_device(frame), device="cuda").view(dtype).view(header["shape"])
 
     dtypes = [getattr(torch, name) for name in header["dtypes"]]
     tensor, *gradients = (load(*each).detach() for each in zip(frames, dtypes, strict=True))

@@ -95,19 +95,19 @@ def spill(value: object, downloads: Downloads) -> Spilled:
     return Spilled([file.getvalue(), *(buffer.raw() for buffer in buffers)])
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc,unused-ignore]
+class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, keep: Callable[..., None], downloads: Downloads) -> None:
         super().__init__(file, protocol=5, buffer_callback=keep)
         self._downloads = downloads
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, InTransit):
-            make = _rmm_buffer if value.kind is Kind.RMM else DeviceBuffer.from_host
+            make = _rmm_buffer if value.kind is Kind.RMM else _buffer
             return make, (_beside(value),)
         if isinstance(value, memoryview) and value.format == "B" and value.ndim == 1:
             return memoryview, (_beside(value),)
         if isinstance(value, DeviceBuffer):
-            return DeviceBuffer.from_host, (self._bytes(value.ptr, value.nbytes),)
+            return _buffer, (self._bytes(value.ptr, value.nbytes),)
         if is_a(value, "rmm", "DeviceBuffer"):
             return _rmm_buffer, (self._bytes(value.ptr, value.size),)
         if is_a(value, "cupy", "ndarray") and value.size and find_block(value.data.ptr):
@@ -131,12 +131,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc,unused-ignore]
         if interface is None or is_a(frame, "rmm", "DeviceBuffer"):
             return frame
         copy = self._bytes(interface["data"][0] or 0, frame.nbytes)
-        return Deferred(DeviceBuffer.from_host, copy)
+        return Deferred(_buffer, copy)
 
 
 def _upload(address: int, data: Any, stream: int = PER_THREAD_STREAM) -> None:
     view = memoryview(data)
     _native.copy(address, _native.address_of(view), view.nbytes, stream)
+
+
+def _buffer(data: Any) -> DeviceBuffer:
+    """cloudpickle would copy the class method's code into every pickle."""
+    return DeviceBuffer.from_host(data)
 
 
 def _rmm_buffer(data: Any) -> Any:

@@ -64,7 +64,6 @@ class Spiller:
         logger.addFilter(_is_worth_logging)
         results.is_on = True
         undo.callback(setattr, results, "is_on", False)
-        undo.callback(self._threads.shutdown, wait=False)
         undo.enter_context(_shortage.remedy(self._on_shortage))
         undo.enter_context(wrap(worker, "execute", self._execute))
         undo.enter_context(wrap(worker, "gather_dep", self._fetch))
@@ -85,14 +84,16 @@ class Spiller:
         return dataclasses.asdict(self._results.counts) | waits
 
     def _off_loop(self, function: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
-        return run_in_executor_with_context(self._threads, function, *arguments)  # type: ignore[arg-type,unused-ignore]
+        return run_in_executor_with_context(self._threads, function, *arguments)
 
     # ---- Tasks ----
 
     async def _execute(self, execute: Callable[..., Any], key: Any, *, stimulus_id: str) -> Any:
         """Wraps Worker.execute."""
         task = self._worker.state.tasks[key]
-        inputs = [each.key for each in task.dependencies if each.key not in self._worker.state.actors]
+        inputs = [
+            each.key for each in task.dependencies if each.key not in self._worker.state.actors
+        ]
         user = User(is_task=True, will_end=lambda: task.state != "long-running")
         _task.set(user)
         self._end_use_once_stored(user, inputs)

@@ -1,9 +1,9 @@
 """What a task does when memory is short and nothing is left to spill.
 
 The memory is then with other tasks and with transfers, which will end. So the task waits, and no
-new one starts meanwhile. If all the others wait too, the youngest gives way: its allocation fails, and
-it runs again later. The oldest never gives way, so it finishes, or fails once it is alone.
-For a while after that, fewer tasks run at a time.
+new one starts meanwhile. If all the others wait too, the youngest gives way: its allocation fails,
+it runs again later, and for a while fewer tasks run at a time. The oldest never gives way, so it
+finishes, or fails once it is alone.
 """
 
 import asyncio
