@@ -46,7 +46,8 @@ class Buffers:
         host = numpy.empty(self.size(array), "u1")
         driver.copy(host.ctypes.data, self.address(array), host.size, self.stream())
         driver.wait(self.stream())
-        return set(numpy.unique(host).tolist())
+        is_uniform = host.size and host.min() == host.max()  # which spares a sort
+        return set((host[:1] if is_uniform else numpy.unique(host)).tolist())
 
 
 class CuPy(Buffers):

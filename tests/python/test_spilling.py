@@ -1,4 +1,4 @@
-"""Workers whose results outgrow the pool. Two of them, with 32 MiB each, serve most tests."""
+"""Workers whose results outgrow the pool. Two of them, with 16 MiB each, serve most tests."""
 
 import contextlib
 import importlib
@@ -25,7 +25,8 @@ from driver import MIB
 from streampool import DeviceBuffer, _native
 
 kit = kits.Buffers()
-SIZE = 4 * MIB
+SIZE = 2 * MIB
+POOL = 8 * SIZE
 FAKES = str(Path(__file__).parent / "fakes/arrays")
 
 
@@ -38,7 +39,7 @@ def use_arrays():
 
 @pytest.fixture(scope="module")
 def workers():
-    settings = {"streampool.max-size": "32MiB"}
+    settings = {"streampool.max-size": POOL}
     if driver.SIMULATED:
         settings["streampool.frameworks"] = []
     with (
@@ -91,7 +92,7 @@ def fill(client, count, worker=0, slowly=False):
 
 def crowd_out(client, worker=0):
     """A temporary that takes the whole pool."""
-    assert submit(client, lambda: DeviceBuffer(32 * MIB).nbytes, worker=worker).result()
+    assert submit(client, lambda: DeviceBuffer(POOL).nbytes, worker=worker).result()
 
 
 def assert_intact(client, made, worker=0):
@@ -115,7 +116,7 @@ def test_the_least_recently_used_go_first_and_only_when_the_pool_is_short(client
 
 def test_a_running_tasks_inputs_stay(client):
     def allocate_beside(first):
-        return DeviceBuffer(24 * MIB).nbytes, figure("live_bytes"), kit.bytes_in(first)
+        return DeviceBuffer(6 * SIZE).nbytes, figure("live_bytes"), kit.bytes_in(first)
 
     made = fill(client, 8)
     assert submit(client, allocate_beside, made[0]).result()[2] == {0}
@@ -124,7 +125,7 @@ def test_a_running_tasks_inputs_stay(client):
 
 def test_a_request_that_can_never_fit_spills_nothing(client):
     made = fill(client, 2)
-    for size in (33 * MIB, 1 << 40):
+    for size in (POOL + MIB, 1 << 40):
         with pytest.raises(MemoryError):
             submit(client, DeviceBuffer, size).result()
     assert not any(spilled(client, *made))
@@ -183,7 +184,7 @@ def test_containers_and_objects_spill_whole_and_what_cannot_be_pickled_stays(cli
 
 def test_views_go_with_their_array_and_share_one_copy(client):
     def make():
-        return numpy.arange(MIB, dtype="f4").reshape(1024, -1)
+        return numpy.arange(SIZE // 4, dtype="f4").reshape(1024, -1)
 
     views = [lambda x: x.T, lambda x: x[::-1, 100:], lambda x: x[::7, ::-9], lambda x: x[5:6]]
     whole = submit(client, lambda: use_arrays().asarray(make()))
@@ -213,7 +214,7 @@ def pool_taken(client, worker):
     """By something that cannot spill."""
 
     def take(dask_worker):
-        dask_worker.taken = DeviceBuffer(32 * MIB)
+        dask_worker.taken = DeviceBuffer(POOL)
 
     on(client, worker, take)
     yield
@@ -244,18 +245,18 @@ def test_the_client_gathers_more_than_the_device_holds(client):
     assert [kit.bytes_in(each) for each in client.gather(made)] == [{each} for each in range(12)]
 
 
-@pytest.mark.parametrize(("old", "new"), [((128, 2048), (2048, 128)), ((700, 500), (300, 2048))])
+@pytest.mark.parametrize(("old", "new"), [((200, 2048), (2048, 200)), ((700, 500), (200, 2048))])
 def test_a_p2p_rechunk_of_device_arrays(client, old, new):
     def make(block_info=None):
         (top, bottom), (left, right) = block_info[None]["array-location"]
         rows, columns = numpy.ogrid[top:bottom, left:right]
-        return rows * 2048 + columns
+        return (rows * 2048 + columns).astype("i4")
 
     def upload(block):
         return use_arrays().asarray(block)
 
     chunks = da.core.normalize_chunks(old, (2048, 2048))
-    x = da.map_blocks(make, chunks=chunks, meta=numpy.empty((0, 0), int))
+    x = da.map_blocks(make, chunks=chunks, meta=numpy.empty((0, 0), "i4"))
     x = x.map_blocks(upload, meta=x._meta).persist()
     y = x.rechunk(new, block_size_limit=SIZE, method="p2p" if old[0] == 700 else None)
     assert "p2p" in y.name
@@ -291,8 +292,8 @@ def host_limit(client, room, **disk):
 
 def test_past_the_hosts_limit_results_go_to_disk(client):
     with host_limit(client, 4 * SIZE):
-        made = fill(client, 24, slowly=True)
-        assert on(client, 0, lambda dask_worker: len(dask_worker.data.slow)) >= 12
+        made = fill(client, 18, slowly=True)
+        assert on(client, 0, lambda dask_worker: len(dask_worker.data.slow)) >= 6
         assert on(client, 0, streampool.pinned_stats).pinned_bytes <= 5 * SIZE
         assert_intact(client, made)
 
@@ -306,9 +307,9 @@ def test_with_the_disk_full_too_a_task_fails_and_nothing_is_lost(client):
 
 
 def test_past_the_pinned_pools_cap_results_go_to_ordinary_memory(client):
-    on(client, 0, lambda: streampool.set_option("pinned_max_size", "10MiB"))
+    on(client, 0, lambda: streampool.set_option("pinned_max_size", str(5 * MIB)))
     made = fill(client, 14)
-    assert on(client, 0, streampool.pinned_stats).live_bytes <= 9 * MIB
+    assert on(client, 0, streampool.pinned_stats).live_bytes <= 2 * SIZE + MIB // 4
     assert_intact(client, made)
     on(client, 0, lambda: streampool.set_option("pinned_max_size", "10%"))
 
@@ -318,9 +319,9 @@ def test_past_the_pinned_pools_cap_results_go_to_ordinary_memory(client):
 
 def test_tasks_that_fit_only_one_at_a_time_all_finish(client):
     def grow(byte):
-        first = kit.filled(8 * MIB, byte)
+        first = kit.filled(2 * SIZE, byte)
         time.sleep(0.1)  # until the others have their first halves too
-        return kit.bytes_in(first) | kit.bytes_in(kit.filled(16 * MIB, byte))
+        return kit.bytes_in(first) | kit.bytes_in(kit.filled(4 * SIZE, byte))
 
     grown = [submit(client, grow, byte) for byte in range(4)]
     assert client.gather(grown) == [{byte} for byte in range(4)]
@@ -329,7 +330,7 @@ def test_tasks_that_fit_only_one_at_a_time_all_finish(client):
 
 def test_tasks_that_can_never_fit_all_fail(client):
     def grow():
-        return DeviceBuffer(8 * MIB), DeviceBuffer(28 * MIB)
+        return DeviceBuffer(2 * SIZE), DeviceBuffer(7 * SIZE)
 
     for each in [submit(client, grow) for _ in range(3)]:
         with pytest.raises(MemoryError):
@@ -341,7 +342,7 @@ def test_four_times_the_pools_under_lagging_streams(client):
 
     def copy_then_spill(array):
         copy = kit.slow_copy(array)
-        kit.filled(MIB, 255)
+        kit.filled(SIZE // 4, 255)
         return copy
 
     before = on(client, 0, figure, "spills")
@@ -395,7 +396,7 @@ def test_prometheus_has_the_bytes_the_spills_and_the_traffic(client):
         for family in text_string_to_metric_families(text)
         for sample in family.samples
     }
-    assert found["pool_bytes", "live"] == 32 * MIB
+    assert found["pool_bytes", "live"] == POOL
     assert found["spill_bytes_total", "out"] == on(client, 0, figure, "spilled_bytes") > 0
     assert found["spills_total", "back"] == on(client, 0, figure, "restores") > 0
     assert found["sent_bytes_total", "rendezvous"] >= SIZE
@@ -408,7 +409,7 @@ def test_the_dashboard_has_a_row_for_each_worker_and_keeps_names_as_text(client)
     name, first.name = first.name, "<script>"
     made = fill(client, 10)
     url = f"http://127.0.0.1:{scheduler.http_server.port}/streampool"
-    until(lambda: "<td>32.00 MiB</td>" in (page := get(url)) and "<td>8.00 MiB</td>" in page)
+    until(lambda: "<td>16.00 MiB</td>" in (page := get(url)) and "<td>4.00 MiB</td>" in page)
     page, first.name = get(url), name
     assert all(address in page for address in client.nthreads())
     assert ">&lt;script&gt;</td>" in page
@@ -431,7 +432,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_spill(client):
     on(client, 0, die_while_spilling)
     made = [
         client.submit(kit.filled, SIZE, byte, True, workers=[victim], allow_other_workers=True)
-        for byte in range(24)
+        for byte in range(20)
     ]
-    assert client.gather(client.map(kit.bytes_in, made)) == [{byte} for byte in range(24)]
+    assert client.gather(client.map(kit.bytes_in, made)) == [{byte} for byte in range(20)]
     assert victim not in client.nthreads()

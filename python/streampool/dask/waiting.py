@@ -78,7 +78,7 @@ class Line:
         self._queued.add(user)
         try:
             while self._is_full() or any(each.since < user.since for each in self._queued):
-                await asyncio.sleep(_LOOK_SECONDS / 25)
+                await asyncio.sleep(_RETRY_SECONDS / 2)
         finally:
             self._queued.remove(user)
 
