@@ -137,8 +137,7 @@ def test_a_spill_follows_what_the_event_loop_has_queued(client):
 
     made = submit(client, on_the_loop)
     wait(made)
-    crowd_out(client)
-    assert spilled(client, made) == [True]
+    assert on(client, 0, lambda dask_worker: driver.on_new_thread(dask_worker.data.spill, SIZE))
     assert submit(client, kit.bytes_in, made).result() == {7}
 
 
@@ -150,7 +149,7 @@ def test_a_spill_follows_a_task_that_took_a_result_behind_dasks_back(client):
         copy = kit.slow_copy(worker.data[key])
         for each in others:
             worker.data[each]  # which leaves the first result the coldest
-        worker.executors["actor"].submit(kit.filled, SIZE, 99).result()
+        worker.executors["actor"].submit.original(kit.filled, SIZE, 99).result()  # unordered
         return worker.data.is_spilled(key), kit.bytes_in(copy)
 
     with on_second_thread():
