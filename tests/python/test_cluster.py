@@ -139,6 +139,8 @@ def test_the_plugin_works_on_other_protocols_and_can_be_removed(protocol):
             client.register_plugin(Plugin(max_szie=1))
         with pytest.raises(ValueError, match="'jax' is none of"):
             client.register_plugin(Plugin(frameworks=["jax"]))
+        with pytest.raises(ValueError, match="'no' is neither true nor false"):
+            client.register_plugin(Plugin(spill="no"))
 
 
 def test_a_closed_worker_is_not_kept_alive():
@@ -209,3 +211,7 @@ def test_the_command_line_with_no_gpu_in_the_scheduler_or_the_client(launcher, t
             client.submit(DeviceBuffer, 2048 * MIB).result()
         output = driver.python(CLIENT.format(file), **NO_GPU).splitlines()
         assert {"100000", "NO_DRIVER"} <= set(output)
+        wait(made := submit(client, kit.filled, 8 * MIB, 7))
+        assert submit(client, lambda: DeviceBuffer(1020 * MIB).nbytes).result()  # which spills
+        assert submit(client, kit.bytes_in, made).result() == {7}
+        until(lambda: metric(client, "restores"))

@@ -375,6 +375,26 @@ def test_a_worker_with_nothing_to_spill_has_the_other_spill(client):
     assert_intact(client, made)
 
 
+@pytest.mark.parametrize("protocol", ["inproc", "tcp"])
+def test_workers_in_one_process_share_its_pool_and_outlive_the_plugin(pool, protocol):
+    host = "127.0.0.1" if protocol == "tcp" else None
+    with (
+        dask.config.set({"streampool.max-size": POOL, "streampool.frameworks": []}),
+        cluster(
+            n_workers=2, threads_per_worker=2, processes=False, protocol=protocol, host=host
+        ) as client,
+    ):
+        made = fill(client, 10)
+        crowd_out(client, worker=1)
+        assert all(spilled(client, *made))
+        assert_intact(client, made, worker=1)
+        for each in list(Worker._instances):
+            if each.address in client.nthreads():
+                client.sync(each.plugin_remove, "streampool")
+        streampool.configure(max_size="unlimited")
+        assert_intact(client, made)
+
+
 # ---- What can be seen ----
 
 

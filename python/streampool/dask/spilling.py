@@ -18,6 +18,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from distributed import Worker
+from distributed.comm.inproc import InProc
 from distributed.utils import run_in_executor_with_context
 from distributed.worker_state_machine import ExecuteFailureEvent, RescheduleEvent
 from tornado.ioloop import PeriodicCallback
@@ -37,6 +38,10 @@ _LARGEST_BATCH = 256 * _MIB
 _WATCH_MILLISECONDS = 500
 _IDLE_SECONDS = 60  # after this long with no spill or restore, idle pinned memory is unpinned
 
+# The workers of one process share its pool.
+_line = Line()
+_spillers: list["Spiller"] = []
+
 _task: ContextVar[User | None] = ContextVar("task", default=None)
 
 
@@ -47,7 +52,6 @@ class Spiller:
         self._worker = worker
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._results = Results.of(worker)
-        self._line = Line()
         self._siblings = siblings.Siblings(worker)
         # Each running task may be waiting in one of these threads, and sends must get past them.
         self._threads = ThreadPoolExecutor(worker.state.nthreads + 2, "streampool-spill")
@@ -64,13 +68,15 @@ class Spiller:
         logger.addFilter(_is_worth_logging)
         results.is_on = True
         undo.callback(setattr, results, "is_on", False)
+        _spillers.append(self)
+        undo.callback(_spillers.remove, self)
         undo.enter_context(_shortage.remedy(self._on_shortage))
         undo.enter_context(wrap(worker, "execute", self._execute))
         undo.enter_context(wrap(worker, "gather_dep", self._fetch))
         get_data = worker.handlers["get_data"]
 
         async def send(comm: Any, keys: Collection[Hashable], **keywords: Any) -> Any:
-            return await self._send(keys, lambda: get_data(comm, keys, **keywords))
+            return await self._send(get_data, comm, keys, **keywords)
 
         worker.handlers.update({"get_data": send, siblings.OPERATION: self._answer_sibling})
         undo.callback(worker.handlers.update, get_data=get_data)
@@ -80,7 +86,7 @@ class Spiller:
         undo.callback(watch.stop)
 
     def metrics(self) -> dict[str, float]:
-        waits = {"waited_seconds": self._line.waited_seconds, "reruns": self._reruns}
+        waits = {"waited_seconds": _line.waited_seconds, "reruns": self._reruns}
         return dataclasses.asdict(self._results.counts) | waits
 
     def _off_loop(self, function: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
@@ -98,7 +104,7 @@ class Spiller:
         _task.set(user)
         self._end_use_once_stored(user, inputs)
         while True:
-            await self._line.turn(user)
+            await _line.turn(user)
             self._begin_use(user, inputs)
             if self._is_past_a_mark() or any(map(self._results.is_spilled, inputs)):
                 await self._off_loop(self._prepare, inputs)
@@ -118,12 +124,12 @@ class Spiller:
 
     def _begin_use(self, user: User, keys: Collection[Hashable]) -> None:
         self._results.hold(keys)
-        self._line.join(user)
+        _line.join(user)
 
     def _end_use(self, user: User, keys: Collection[Hashable]) -> None:
-        if user in self._line:
+        if user in _line:
             self._results.release(keys)
-            self._line.leave(user)
+            _line.leave(user)
 
     def _end_use_once_stored(self, user: User, keys: Collection[Hashable]) -> None:
         """Dask stores what this coroutine returns in a callback, which comes before this one."""
@@ -146,19 +152,30 @@ class Spiller:
         self._end_use_once_stored(user, ())
         return await arrivals.fetch(lambda: gather_dep(*call, **keywords))
 
-    async def _send(self, keys: Collection[Hashable], send: Callable[[], Awaitable[Any]]) -> Any:
-        """What cannot come back to the device is sent from the host."""
+    async def _send(
+        self, get_data: Callable[..., Any], comm: Any, keys: Collection[Hashable], **keywords: Any
+    ) -> Any:
+        """Wraps Worker.get_data. What cannot come back to the device is sent from the host.
+
+        Within a process Dask passes the objects themselves, so there a worker must ask again.
+        """
+        is_serialised = not isinstance(comm, InProc)
         _task.set(None)
         self._begin_use(user := User(), keys)
+        token = sending.set(False)
         try:
             if any(map(self._results.is_spilled, keys)):
                 await self._off_loop(self._prepare, keys)
-            token = sending.set(True)
-            try:
-                return await send()
-            finally:
-                sending.reset(token)
+            if (
+                not is_serialised
+                and keywords.get("who")
+                and any(map(self._results.is_spilled, keys))
+            ):
+                return {"status": "busy"}
+            sending.set(is_serialised)
+            return await get_data(comm, keys, **keywords)
         finally:
+            sending.reset(token)
             self._end_use(user, keys)
 
     # ---- Shortages ----
@@ -173,15 +190,18 @@ class Spiller:
         user = _task.get()
         if user and user.gave_way:
             return False
-        # Each shortage may cost a wait for the device, so a small request frees more than it needs.
-        if self._results.spill(max(size, min(self._results.device_bytes // 32, _LARGEST_BATCH))):
+        if any(each._spill_for(size) for each in list(_spillers)):
             if user:
                 user.was_alone = False
             return True
-        if not user or user not in self._line or threading.get_ident() == self._loop_thread:
+        if not user or user not in _line or threading.get_ident() == self._loop_thread:
             return False
         answer = self._ask_siblings(user, size) if is_device_short else siblings.Answer()
-        return answer.made_room or self._line.wait(user, answer.users)
+        return answer.made_room or _line.wait(user, answer.users)
+
+    def _spill_for(self, size: int) -> bool:
+        """Each shortage may cost a wait for the device, so a small one frees more than it needs."""
+        return self._results.spill(max(size, min(self._results.device_bytes // 32, _LARGEST_BATCH)))
 
     def _ask_siblings(self, user: User, size: int) -> siblings.Answer:
         asking = self._siblings.ask(_native.device_slot(), size)
@@ -201,9 +221,9 @@ class Spiller:
             return self._give_to_driver(size)
 
         made_room = await self._off_loop(make_room)
-        users = Others() if made_room is None else self._line.others()
+        users = Others() if made_room is None else _line.others()
         if users.any_running and not made_room:
-            self._line.shut()
+            _line.shut()
         return siblings.Answer(bool(made_room), users).to_message()
 
     def _give_to_driver(self, size: int) -> bool:

@@ -47,7 +47,7 @@ class Others:
 
 
 class Line:
-    """The users in one worker."""
+    """The users in one process."""
 
     def __init__(self) -> None:
         self.waited_seconds = 0.0
@@ -55,7 +55,7 @@ class Line:
         self._left = threading.Condition()
         self._shut_until = 0.0
         self._most_tasks, self._narrow_until = 0, 0.0
-        self._queued: set[User] = set()  # tasks that have not started; the event loop's alone
+        self._queued: set[User] = set()  # tasks that have not started
 
     def __contains__(self, user: User) -> bool:
         return user in self._users
@@ -77,7 +77,7 @@ class Line:
         """Returns when the task may start. The oldest goes first."""
         self._queued.add(user)
         try:
-            while self._is_full() or any(each.since < user.since for each in self._queued):
+            while self._is_full() or any(each.since < user.since for each in [*self._queued]):
                 await asyncio.sleep(_RETRY_SECONDS / 2)
         finally:
             self._queued.remove(user)
@@ -85,7 +85,9 @@ class Line:
     def _is_full(self) -> bool:
         now = time.monotonic()
         is_narrow = now < self._narrow_until and self._count_tasks() >= self._most_tasks
-        return is_narrow or now < self._shut_until or any(user.is_waiting for user in self._users)
+        return (
+            is_narrow or now < self._shut_until or any(user.is_waiting for user in [*self._users])
+        )
 
     def _count_tasks(self) -> int:
         with self._left:
