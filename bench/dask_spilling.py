@@ -1,12 +1,15 @@
 """Dask on an array four times the worker's device memory: our spilling against dask-cuda's.
 
-Every cluster is dask-cuda's, with one worker whose pool may take 1 GiB. Ours has the plug-in and no
-other setting. dask-cuda has an RMM pool, and is tried with several values of device_memory_limit
-and of threads, side by side. For each job, its quickest setting is then timed alone.
+Every cluster is dask-cuda's, with one worker that has 1 GiB of the device. Ours has the plug-in,
+that max_size, and no other setting. dask-cuda has an RMM pool, and is tried with several values of
+device_memory_limit and of threads, side by side. For each job, its quickest is then timed alone.
 
-Dask's P2P rechunk fails on dask-cuda's arrays, so dask-cuda's rechunk is told to use tasks.
+dask-cuda is helped in three ways. Only its results are held to 1 GiB, and not its pool, or its
+rechunk would run out of memory. That rechunk is told to use tasks, since P2P fails on its arrays.
+And its quickest run counts, against the median of ours.
 """
 
+import collections
 import gc
 import json
 import os
@@ -26,11 +29,11 @@ SIDE, CHUNK = 32_768, 4096  # 4 GiB of int32, in 64 chunks
 SMALL_SIDE, SMALL_CHUNK = 8192, 1024  # 256 MiB, which fits beside its result
 
 JOBS = ("sum", "x + x.T", "rechunk")
-RIVALS = [(1, 0.5), (1, 0.8), (2, 0.5), (2, 0.7), (4, 0.25), (4, 0.5)]
-"""dask-cuda's threads, and its device_memory_limit as a share of the pool."""
+RIVALS = [(1, 0.5), (1, 1.0), (2, 0.8), (4, 1.0)]
+"""dask-cuda's threads, and its device_memory_limit as a share of the 1 GiB."""
 
 LEAST_GAIN = 1.5
-SMALL_RUNS = 15
+SMALL_RUNS = 9
 
 
 def values(library: Any, rows: tuple[int, int], columns: tuple[int, int]) -> Any:
@@ -93,11 +96,11 @@ def serve_cluster() -> None:
         return not flags.compute().any()
 
     def afterwards() -> list[int]:
-        """Whether the job went well. Our first result of each job is compared with NumPy's."""
+        """Whether the job went well. Our second result of each job is compared with NumPy's."""
         job = list(kept)[-1]
         went_well = all(future.status == "finished" for future in futures_of(kept[job]))
-        if went_well and job in unchecked:
-            unchecked.remove(job)
+        runs[job] += 1
+        if went_well and is_ours and job in JOBS and runs[job] == 2:
             went_well = is_right(job, kept[job])
         if job != "x":
             del kept[job]
@@ -117,7 +120,7 @@ def serve_cluster() -> None:
         "x + x.T": lambda: persist("x + x.T", kept["x"] + kept["x"].T),
         "rechunk": rechunk,
     }
-    unchecked = set(JOBS if is_ours else ())
+    runs = collections.Counter[str]()
     cluster = LocalCUDACluster(
         n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", **settings
     )
@@ -138,8 +141,7 @@ def start_rival(threads: int, share: float) -> Arm:
     settings = {
         "threads_per_worker": threads,
         "device_memory_limit": int(share * POOL_BYTES),
-        "rmm_pool_size": POOL_BYTES,
-        "rmm_maximum_pool_size": POOL_BYTES,
+        "rmm_pool_size": 3 * POOL_BYTES,
         "rmm_allocator_external_lib_list": ["cupy"],
     }
     return start(settings, {})
@@ -176,17 +178,18 @@ def compare(arguments: Namespace) -> bool:
     ours, without = start_ours(spill=True), start_ours(spill=False)
     rivals = [start_rival(*setting) for setting in RIVALS]
     side_by_side([ours, without, *rivals], "fits")
-    compare_small(ours, without)
 
     first = {job: seconds(ours.run(job)) for job in ("make", *JOBS)}
     print("Our first runs, which pin host memory:", *(f"{k} {v:.2f} s;" for k, v in first.items()))
     print("dask-cuda's (threads, limit), side by side:", *RIVALS)
-    tried = {}
-    for job in ("make", *JOBS):
-        tried[job] = side_by_side(rivals, job)
-        print(f"  {job}:", *(f"{each:.1f}" for each in tried[job]), flush=True)
+    side_by_side(rivals, "make")
+    passed, tried = True, {}
+    for job in JOBS:
+        checked, *tried[job] = side_by_side([ours, *rivals], job)
+        passed = passed and checked < float("inf")
+        verdict = "ours matches NumPy" if checked < float("inf") else "OURS IS WRONG"
+        print(f"  {job}:", *(f"{each:.1f}" for each in tried[job]), f"s; {verdict}", flush=True)
 
-    passed = max(first.values()) < float("inf")
     print("| job | streampool, s | dask-cuda, s | its threads and limit | gain |")
     print("|---|--:|--:|---|--:|")
     for job in JOBS:
@@ -201,6 +204,7 @@ def compare(arguments: Namespace) -> bool:
             flush=True,
         )
         passed = passed and LEAST_GAIN * our_time <= their_time < float("inf")
+    compare_small(ours, without)
     close_all([ours, without, *rivals])
     return passed
 

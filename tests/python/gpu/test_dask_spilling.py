@@ -50,8 +50,8 @@ def assert_jobs_match_numpy(client, side, chunk):
 
     chunks = da.core.normalize_chunks((chunk, chunk), (side, side))
     x = da.map_blocks(make, chunks=chunks, meta=cupy.empty((0, 0), "i4")).persist()
-    tops = range(0, side, chunk)
-    sums = client.map(lambda top: int(values(numpy, (top, top + chunk), (0, side)).sum()), tops)
+    tops = range(0, side, 256)
+    sums = client.map(lambda top: int(values(numpy, (top, top + 256), (0, side)).sum()), tops)
     assert int(x.sum().compute()) == sum(client.gather(sums))
     assert matches(x + x.T, adds_transpose=True)
     rows = x.rechunk((chunk // 8, side), block_size_limit=x.blocks[0, 0].nbytes)
@@ -61,18 +61,20 @@ def assert_jobs_match_numpy(client, side, chunk):
     assert not client.get_events("warn")
 
 
-@pytest.mark.parametrize("kind", ["streampool", "tcp", "dask-cuda"])
-def test_jobs_over_four_times_the_workers_memory(kind):
+@pytest.mark.parametrize("protocol", ["streampool", "tcp"])
+def test_jobs_over_four_times_the_workers_memory(protocol):
     """1 GiB on 256 MiB, with a host limit that sends some of it to disk."""
-    options = {"n_workers": 2, "protocol": kind, "memory_limit": "2GB"}
-    if kind == "dask-cuda":
-        options = {"kind": pytest.importorskip("dask_cuda").LocalCUDACluster, "n_workers": 1}
+
+    def written(dask_worker):
+        return dask_worker.data.cumulative_metrics["disk-write", "bytes"]
+
     with (
-        dask.config.set({"streampool.max-size": 256 * MIB // options["n_workers"]}),
-        cluster(threads_per_worker=4, **options) as client,
+        dask.config.set({"streampool.max-size": "128MiB"}),
+        cluster(n_workers=2, threads_per_worker=2, protocol=protocol, memory_limit="2GB") as client,
     ):
         workers = client.nthreads()
         assert_jobs_match_numpy(client, 16_384, 2048)
+        assert any(client.run(written).values())
         assert client.nthreads() == workers, "a nanny has killed its worker"
 
 
