@@ -65,8 +65,11 @@ static PyObject *device_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     sp_context_t context;
     PyThreadState *saved = PyEval_SaveThread();
     streampool_status_t status = sp_context_current(&context);
-    if (!status)
+    if (!status) {
+        sp_scope_t scope = sp_context_relax(); /* another thread may be capturing a graph */
         status = sp_driver_status(sp_driver_open()->memory_info(&unused, &total), "cuMemGetInfo");
+        sp_context_leave(scope);
+    }
     PyEval_RestoreThread(saved);
     unsigned long long most = sp_min(sp_option_bytes(SP_OPTION_MAX_SIZE, total), total);
     return status ? sp_native_raise(status) : Py_BuildValue("KK", (unsigned long long)unused, most);

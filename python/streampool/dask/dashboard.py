@@ -129,7 +129,7 @@ class _Line:
 
 
 _LEVELS = (
-    _Line("reserved_bytes", "held by the pools", "cached"),
+    _Line("reserved_bytes", "reserved", "cached"),
     _Line("live_bytes", "live", "live"),
     _Line("off_device_bytes", "spilled", "spilled"),
 )

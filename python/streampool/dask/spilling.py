@@ -35,6 +35,7 @@ logger = logging.getLogger("distributed.worker")
 _MIB = 1 << 20
 _HEADROOM = 512 * _MIB  # for the driver and the libraries, which cannot ask the pool for memory
 _LARGEST_BATCH = 256 * _MIB
+_LARGEST_CHUNK = 32 * _MIB  # of the pool's pages
 _WATCH_MILLISECONDS = 500
 _IDLE_SECONDS = 60  # after this long with no spill or restore, idle pinned memory is unpinned
 
@@ -103,13 +104,14 @@ class Spiller:
         user = User(is_task=True, will_end=lambda: task.state != "long-running")
         _task.set(user)
         self._end_use_once_stored(user, inputs)
+        present = [each for each in inputs if each in self._results]
         while True:
             await _line.turn(user)
             self._begin_use(user, inputs)
             if self._is_past_a_mark() or any(map(self._results.is_spilled, inputs)):
                 await self._off_loop(self._prepare, inputs)
             if not user.gave_way:
-                if not all(each in self._results for each in inputs):  # cancelled meanwhile
+                if not all(each in self._results for each in present):  # cancelled meanwhile
                     return RescheduleEvent(key=key, stimulus_id=stimulus_id)
                 event = await execute(key, stimulus_id=stimulus_id)
                 if task.run_spec and task.run_spec.is_coro:
@@ -160,17 +162,14 @@ class Spiller:
         Within a process Dask passes the objects themselves, so there a worker must ask again.
         """
         is_serialised = not isinstance(comm, InProc)
+        must_be_on_device = not is_serialised and keywords.get("who")
         _task.set(None)
         self._begin_use(user := User(), keys)
         token = sending.set(False)
         try:
             if any(map(self._results.is_spilled, keys)):
                 await self._off_loop(self._prepare, keys)
-            if (
-                not is_serialised
-                and keywords.get("who")
-                and any(map(self._results.is_spilled, keys))
-            ):
+            if must_be_on_device and any(map(self._results.is_spilled, keys)):
                 return {"status": "busy"}
             sending.set(is_serialised)
             return await get_data(comm, keys, **keywords)
@@ -205,18 +204,14 @@ class Spiller:
 
     def _ask_siblings(self, user: User, size: int) -> siblings.Answer:
         asking = self._siblings.ask(_native.device_slot(), size)
-        user.is_waiting = True
-        try:
+        with _line.waiting(user), contextlib.suppress(TimeoutError):
             return asyncio.run_coroutine_threadsafe(asking, self._loop).result(siblings.SECONDS)
-        except TimeoutError:
-            return siblings.Answer()
-        finally:
-            user.is_waiting = False
+        return siblings.Answer()
 
     async def _answer_sibling(self, slot: Collection[int], size: int) -> list[Any]:
         def make_room() -> bool | None:
             """None if this worker has no memory on that device."""
-            if not pools() or _native.device_slot() != tuple(slot):
+            if not _has_first_device() or _native.device_slot() != tuple(slot):
                 return None
             return self._give_to_driver(size)
 
@@ -228,13 +223,13 @@ class Spiller:
 
     def _give_to_driver(self, size: int) -> bool:
         """Idle memory, and results as far as that falls short. Returns whether any has gone."""
-        before = stats()
-        keep = max(before.reserved_bytes - size, 0)
+        before = stats().reserved_bytes
+        keep = max(before - size - _LARGEST_CHUNK, 0)  # a trim splits no chunk to reach its goal
         trim_device(keep)
-        lacking = stats().reserved_bytes - keep
+        lacking = size - (before - stats().reserved_bytes)
         if spilled := lacking > 0 and self._results.spill(lacking):
             trim_device(keep)
-        return spilled or stats().reserved_bytes < before.reserved_bytes
+        return spilled or stats().reserved_bytes < before
 
     # ---- Marks ----
 
@@ -246,7 +241,7 @@ class Spiller:
         results = self._results
         if (excess := results.device_bytes - self._mark) > 0:
             results.spill(int(excess))
-        if results.device_bytes > self._next_look:
+        if results.device_bytes > self._next_look and _has_first_device():
             unused = _native.device_memory()[0]
             spare = unused - min(_HEADROOM, (results.device_bytes + unused) // 8)
             if spare < 0:
@@ -268,6 +263,11 @@ class Spiller:
             await self._off_loop(trim_pinned)
         else:
             await self._off_loop(self._results.host_limit.is_tight)
+
+
+def _has_first_device() -> bool:
+    """Our threads use that device, and must not start a context there for nothing."""
+    return any(pool.device == 0 for pool in pools())
 
 
 def _drop_locals(error: Any) -> None:

@@ -7,11 +7,12 @@ finishes, or fails once it is alone.
 """
 
 import asyncio
+import contextlib
 import dataclasses
 import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 PATIENCE_SECONDS = 60.0
 """How long a task waits in all. The others may be waiting for it, in ways that we cannot see."""
@@ -116,13 +117,19 @@ class Line:
         user.was_alone = is_alone
         if is_alone:
             gc.collect()
-        start = time.monotonic()
-        with self._left:
-            user.is_waiting = True
+        with self.waiting(user), self._left:
             self._left.wait(_LOOK_SECONDS)
-            user.is_waiting = False
-            self._shut_until = max(self._shut_until, time.monotonic() + _RETRY_SECONDS)
-            seconds = time.monotonic() - start
-            user.waited += seconds
-            self.waited_seconds += seconds
         return True
+
+    @contextlib.contextmanager
+    def waiting(self, user: User) -> Iterator[None]:
+        start, user.is_waiting = time.monotonic(), True
+        try:
+            yield
+        finally:
+            with self._left:
+                now = time.monotonic()
+                self._shut_until = max(self._shut_until, now + _RETRY_SECONDS)
+                user.is_waiting = False
+                user.waited += now - start
+                self.waited_seconds += now - start
