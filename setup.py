@@ -121,7 +121,8 @@ class SourceWithConfigure(sdist):
 torch_hooks = extension("_torch_hooks", "torch.c", "torch_error.cpp")
 torch_hooks.extra_link_args.append("-Wl,-soname,libstreampool-torch-hooks.so")
 
-extensions = [extension("_native", "module.c", "accounts.c", "blocks.c", "streams.c"), torch_hooks]
+native = ("module.c", "accounts.c", "blocks.c", "downloads.c", "shortage.c", "streams.c")
+extensions = [extension("_native", *native), torch_hooks]
 if rmm_home := find("include/rmm", *in_wheels("librmm"), sys.prefix):
     extensions.append(rmm_extension(rmm_home / "include"))
 

@@ -29,7 +29,12 @@ PyObject *sp_native_allocate_charged(sp_account_t *account, PyObject *const *arg
 
 int sp_native_add_accounts(PyObject *module);
 int sp_native_add_blocks(PyObject *module);
+int sp_native_add_downloads(PyObject *module);
+int sp_native_add_shortage(PyObject *module);
 int sp_native_add_streams(PyObject *module);
+
+/* Copies on the stream, and waits for that. The thread has a context, and need not have the GIL. */
+CUresult sp_native_copy_and_wait(void *to, const void *from, size_t size, CUstream stream);
 
 /* For a PyMethodDef. Such a call needs no tuple and no format, which every array would pay for. */
 #define SP_FAST_CALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL

@@ -69,6 +69,14 @@ static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
     return finish(result, "the work on this thread's default stream");
 }
 
+CUresult sp_native_copy_and_wait(void *to, const void *from, size_t size, CUstream stream)
+{
+    sp_scope_t scope = sp_context_relax(); /* a copy of pageable memory waits */
+    CUresult result = sp_driver_open()->copy((uintptr_t)to, (uintptr_t)from, size, stream);
+    sp_context_leave(scope);
+    return result ? result : drain(stream);
+}
+
 static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     void *to = NULL;
@@ -84,8 +92,8 @@ static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *arguments)
     CUresult result = CUDA_SUCCESS;
     PyThreadState *saved = PyEval_SaveThread();
     streampool_status_t status = sp_context_current(&context);
-    if (!status && !(result = sp_driver_open()->copy((uintptr_t)to, (uintptr_t)from, size, stream)))
-        result = drain(stream);
+    if (!status)
+        result = sp_native_copy_and_wait(to, from, size, stream);
     PyEval_RestoreThread(saved);
     return status ? sp_native_raise(status) : finish(result, "cuMemcpyAsync");
 }

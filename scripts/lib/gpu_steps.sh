@@ -4,7 +4,7 @@
 steps=(
     test-pool test-preload test-peers soak test-python test-dask test-torch test-frameworks
     churn scale replay footprint growth allocators decoding transformer dask-workers dask-preload
-    programs training preload malloc-async peers
+    dask-spilling programs training preload malloc-async peers
 )
 
 # Those of --quick, with the most telling first.
@@ -33,8 +33,8 @@ step_soak() {
     tests/peer/soak 180
 }
 
-step_test_python() { python_tests tests/python --ignore=tests/python/gpu/test_{dask,torch}.py; }
-step_test_dask() { python_tests tests/python/gpu/test_dask.py; }
+step_test_python() { python_tests tests/python --ignore=tests/python/gpu/test_{dask,dask_spilling,torch}.py; }
+step_test_dask() { python_tests tests/python/gpu/test_dask{,_spilling}.py; }
 step_test_torch() { python_tests -s tests/python/gpu/test_torch.py; }
 
 step_test_frameworks() {
@@ -74,6 +74,7 @@ step_allocators() { python3 bench/allocators.py; }
 step_decoding() { python3 bench/decoding.py; }
 step_transformer() { python3 bench/transformer.py; }
 step_dask_workers() { python3 bench/dask_workers.py --runs 9; }
+step_dask_spilling() { python3 bench/dask_spilling.py; }
 step_dask_preload() { python3 bench/dask_cluster.py --streampool "$streampool" --runs 9; }
 step_programs() { python3 bench/programs.py --streampool "$streampool"; }
 step_training() { python3 bench/training.py --streampool "$streampool"; }

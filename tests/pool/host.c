@@ -1,4 +1,5 @@
 /* The pinned pool. */
+#include "host/host.h"
 #include "host/overflow.h"
 #include "support/pool.h"
 
@@ -197,6 +198,17 @@ TEST(overflow_that_the_driver_refuses_is_out_of_memory)
     assert_null(overflow);
 }
 
+TEST(an_unused_block_is_reused_at_once_and_spare_room_ends_before_the_cap)
+{
+    assert_ok(streampool_set_option("pinned_max_size", "8MiB"));
+    void *block = pin(4 * MIB);
+    assert_true(sp_host_can_spare(3 * MIB));
+    assert_false(sp_host_can_spare(3 * MIB + 1));
+    assert_ok(sp_host_free_unused(block));
+    assert_int_equal(host_stats().pending_bytes, 0);
+    assert_ptr_equal(pin(4 * MIB), block);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -211,6 +223,7 @@ int main(void)
         POOL_TEST(threads_never_share_a_byte),
         POOL_TEST(overflow_that_a_callback_drops_goes_back_with_the_next_trim),
         POOL_TEST(overflow_that_the_driver_refuses_is_out_of_memory),
+        POOL_TEST(an_unused_block_is_reused_at_once_and_spare_room_ends_before_the_cap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
