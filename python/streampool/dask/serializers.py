@@ -18,6 +18,7 @@ from distributed.protocol.serialize import dask_deserialize, dask_serialize
 from _streampool_hosts import loaded
 from streampool import PER_THREAD_STREAM, DeviceBuffer
 from streampool.dask.ordering import cupy_stream, stream_for_sending
+from streampool.dask.spilled import Downloads, pack_on_host
 
 Serialized = tuple[dict[str, Any], list[Any]]
 
@@ -31,7 +32,7 @@ def register() -> None:
     cuda_serialize.register(DeviceBuffer, lambda buffer: ({}, [buffer]))
     dask_serialize.register(DeviceBuffer, _dump_buffer_to_host)
     for dispatcher in (cuda_deserialize, dask_deserialize):
-        dispatcher.register(DeviceBuffer, lambda _, frames: _on_device(frames[0]))
+        dispatcher.register(DeviceBuffer, lambda _, frames: on_device(frames[0]))
     _when_met("cupy", _register_cupy)
     _when_met("cupyx", _register_sparse)
     _when_met("torch", _register_torch)
@@ -49,7 +50,7 @@ def _dump_buffer_to_host(buffer: DeviceBuffer) -> Serialized:
     return {}, [memoryview(buffer.to_host(stream_for_sending()))]
 
 
-def _on_device(frame: Any) -> Any:
+def on_device(frame: Any) -> Any:
     return frame if hasattr(frame, "__cuda_array_interface__") else DeviceBuffer.from_host(frame)
 
 
@@ -82,26 +83,31 @@ def _sending_stream() -> Any:
 def _dump_cupy(array: Any) -> Serialized:
     import cupy
 
-    if not (array.flags.c_contiguous or array.flags.f_contiguous):
-        with _sending_stream():
-            array = array.copy()
-    header = {"shape": array.shape, "typestr": array.dtype.str, "strides": array.strides}
+    header = {"shape": array.shape, "typestr": array.dtype.str}
     if array.dtype.kind == "V":  # records, and types such as bfloat16
         header["dtype"] = pickle.dumps(array.dtype)
-    return header, [cupy.ndarray(array.nbytes, "u1", array.data)]
+    if not (array.flags.c_contiguous or array.flags.f_contiguous):
+        with _sending_stream() as stream:
+            try:
+                array = array.copy()
+            except MemoryError:
+                stream.synchronize()
+                packed = pack_on_host(array, Downloads())
+                return header | {"strides": packed.strides}, [packed.reshape(-1).view("u1").data]
+    return header | {"strides": array.strides}, [cupy.ndarray(array.nbytes, "u1", array.data)]
 
 
 def _dump_cupy_to_host(array: Any) -> Serialized:
     header, (frame,) = _dump_cupy(array)
     with _sending_stream():
-        return header, [frame.get().data]
+        return header, [frame if isinstance(frame, memoryview) else frame.get().data]
 
 
 def _load_cupy(header: dict[str, Any], frames: list[Any]) -> Any:
     import cupy
 
     dtype = pickle.loads(header["dtype"]) if "dtype" in header else header["typestr"]
-    memory = cupy.asarray(_on_device(frames[0])).data
+    memory = cupy.asarray(on_device(frames[0])).data
     return cupy.ndarray(header["shape"], dtype, memory, header["strides"])
 
 
@@ -137,7 +143,10 @@ def _dump_torch(tensor: Any) -> Serialized:
         "requires_grad": tensor.requires_grad,
         "parameter": type(tensor) is torch.nn.Parameter,
     }
-    return header, [_bytes_of(each) for each in (tensor, *gradients)]
+    try:
+        return header, [_bytes_of(each) for each in (tensor, *gradients)]
+    except torch.OutOfMemoryError:
+        raise NotImplementedError from None  # pickle needs no contiguous copy
 
 
 def _bytes_of(tensor: Any) -> Any:
@@ -157,7 +166,7 @@ def _load_torch(header: dict[str, Any], frames: list[Any]) -> Any:
     def load(frame: Any, dtype: Any) -> Any:
         if 0 in header["shape"]:
             return torch.empty(header["shape"], dtype=dtype, device="cuda")
-        return torch.as_tensor(_on_device(frame), device="cuda").view(dtype).view(header["shape"])
+        return torch.as_tensor(on_device(frame), device="cuda").view(dtype).view(header["shape"])
 
     dtypes = [getattr(torch, name) for name in header["dtypes"]]
     tensor, *gradients = (load(*each).detach() for each in zip(frames, dtypes, strict=True))
