@@ -100,8 +100,8 @@ libcore_la_SOURCES = \
 	src/ipc/export.c src/ipc/import.c src/ipc/ipc.h src/ipc/chunks.h src/ipc/fetch.c \
 	src/ipc/serve.c \
 	src/host/host.c src/host/host.h src/host/layout.c src/host/layout.h src/host/state.c \
-	src/host/state.h src/host/pending.c src/host/pending.h src/host/overflow.c \
-	src/host/overflow.h
+	src/host/state.h src/host/pending.c src/host/pending.h src/host/excess.c \
+	src/host/excess.h
 libcore_la_LIBADD = libfast.la $(JEMALLOC_LIBS)
 
 # The files that hold the fast path, and that of explicit streams.

@@ -1,8 +1,8 @@
 /* Blocks that are freed with their Python objects, on whichever thread those die. */
 #include "native.h"
 
+#include "host/excess.h"
 #include "host/host.h"
-#include "host/overflow.h"
 #include "pool/private.h"
 
 #include <structmember.h>
@@ -14,10 +14,10 @@ typedef struct block {
     bool pinned;
     bool for_any_stream;
     CUstream stream;
-    PyObject *keeper;        /* keeps an explicit stream alive; or NULL */
-    uint64_t thread;         /* that allocated a pinned block, as sp_host_thread() gives it */
-    sp_overflow_t *overflow; /* for a pinned block that the pool had no room for; or NULL */
-    sp_account_t *account;   /* a reference to the account that the block is charged to; or NULL */
+    PyObject *keeper;      /* keeps an explicit stream alive; or NULL */
+    uint64_t thread;       /* that allocated a pinned block, as sp_host_thread() gives it */
+    sp_excess_t *excess;   /* for a pinned block that the pool had no room for; or NULL */
+    sp_account_t *account; /* a reference to the account that the block is charged to; or NULL */
 } block_t;
 
 static PyTypeObject *block_type;
@@ -96,8 +96,8 @@ static streampool_status_t free_device(const block_t *block, bool names_stream, 
 
 static streampool_status_t free_pinned(const block_t *block, bool names_stream)
 {
-    if (block->overflow)
-        return sp_overflow_unpin(block->overflow);
+    if (block->excess)
+        return sp_excess_unpin(block->excess);
     void *ptr = sp_as_pointer(block->address);
     if (names_stream && !streampool_host_free_async(ptr, block->stream))
         return STREAMPOOL_SUCCESS;
@@ -213,7 +213,7 @@ static streampool_status_t on_host(void **ptr, block_t *block)
     block->thread = sp_host_thread();
     streampool_status_t status = streampool_host_malloc(ptr, size, CU_MEMHOSTALLOC_PORTABLE);
     return status == STREAMPOOL_ERROR_OUT_OF_MEMORY
-               ? sp_overflow_pin(ptr, size, CU_MEMHOSTALLOC_PORTABLE, &block->overflow)
+               ? sp_excess_pin(ptr, size, CU_MEMHOSTALLOC_PORTABLE, &block->excess)
                : status;
 }
 

@@ -6,7 +6,7 @@
 #include "base/meta.h"
 #include "base/option.h"
 #include "driver/sanitizer.h"
-#include "host/overflow.h"
+#include "host/excess.h"
 #include "host/pending.h"
 #include "host/state.h"
 #include "store/scrutiny.h"
@@ -93,7 +93,7 @@ streampool_status_t streampool_host_malloc(void **ptr, size_t size, unsigned fla
                        flags);
     if (!sp_size_is_valid(ptr, size))
         return sp_size_refuse(ptr, size);
-    sp_overflow_unpin_postponed();
+    sp_excess_unpin_postponed();
     sp_pool_t *pool = NULL;
     streampool_status_t status = sp_pool_current(&pool);
     sp_host_block_t *block = status ? NULL : sp_meta_alloc(sizeof *block);
@@ -259,7 +259,7 @@ streampool_status_t sp_host_free_like_driver(void *ptr)
 
 streampool_status_t streampool_host_trim(void)
 {
-    sp_overflow_unpin_postponed();
+    sp_excess_unpin_postponed();
     streampool_status_t status = lock();
     if (status)
         return unlock(status);

@@ -1,6 +1,6 @@
 /* The pinned pool. */
 #include "host/host.h"
-#include "host/overflow.h"
+#include "host/excess.h"
 #include "support/pool.h"
 
 #include <pthread.h>
@@ -168,34 +168,34 @@ TEST(threads_never_share_a_byte)
     assert_int_equal(host_stats().pinned_bytes + host_stats().live_bytes, 0);
 }
 
-static void unpin_overflow(void *overflow)
+static void unpin_excess(void *excess)
 {
-    EXPECT_OK(sp_overflow_unpin(overflow));
+    EXPECT_OK(sp_excess_unpin(excess));
 }
 
-TEST(overflow_that_a_callback_drops_goes_back_with_the_next_trim)
+TEST(excess_that_a_callback_drops_goes_back_with_the_next_trim)
 {
     void *block = NULL;
-    sp_overflow_t *overflow = NULL;
+    sp_excess_t *excess = NULL;
     CUmemorytype type = 0;
     CUstream stream = create_stream();
-    assert_ok(sp_overflow_pin(&block, MIB, 0, &overflow));
+    assert_ok(sp_excess_pin(&block, MIB, 0, &excess));
     assert_int_equal(host_stats().pinned_bytes, 0);
-    assert_ok(cuLaunchHostFunc(stream, unpin_overflow, overflow) || cuStreamSynchronize(stream));
+    assert_ok(cuLaunchHostFunc(stream, unpin_excess, excess) || cuStreamSynchronize(stream));
     assert_ok(cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address_of(block)));
     assert_ok(streampool_host_trim());
     assert_true(cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address_of(block)));
 }
 
-TEST(overflow_that_the_driver_refuses_is_out_of_memory)
+TEST(excess_that_the_driver_refuses_is_out_of_memory)
 {
     NEEDS_SIMULATOR();
     void *block = NULL;
-    sp_overflow_t *overflow = NULL;
+    sp_excess_t *excess = NULL;
     sim_inject("cuMemHostAlloc", 0, 1, CUDA_ERROR_OUT_OF_MEMORY);
-    assert_int_equal(sp_overflow_pin(&block, MIB, 0, &overflow), STREAMPOOL_ERROR_OUT_OF_MEMORY);
+    assert_int_equal(sp_excess_pin(&block, MIB, 0, &excess), STREAMPOOL_ERROR_OUT_OF_MEMORY);
     assert_contains(streampool_last_error(), "cannot pin 1 MiB");
-    assert_null(overflow);
+    assert_null(excess);
 }
 
 TEST(an_unused_block_is_reused_at_once_and_spare_room_ends_before_the_cap)
@@ -221,8 +221,8 @@ int main(void)
         POOL_TEST(a_large_request_does_not_burden_later_ones),
         POOL_TEST(bad_input_gets_its_status),
         POOL_TEST(threads_never_share_a_byte),
-        POOL_TEST(overflow_that_a_callback_drops_goes_back_with_the_next_trim),
-        POOL_TEST(overflow_that_the_driver_refuses_is_out_of_memory),
+        POOL_TEST(excess_that_a_callback_drops_goes_back_with_the_next_trim),
+        POOL_TEST(excess_that_the_driver_refuses_is_out_of_memory),
         POOL_TEST(an_unused_block_is_reused_at_once_and_spare_room_ends_before_the_cap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-#include "host/overflow.h"
+#include "host/excess.h"
 
 #include "base/error.h"
 #include "base/meta.h"
@@ -7,23 +7,22 @@
 
 #include <unistd.h>
 
-struct sp_overflow {
+struct sp_excess {
     void *start;
     unsigned long long buffer_id; /* tells this memory from what a device reset puts in its place */
     sp_pool_t *pool;              /* of the context that pinned the memory */
     pid_t process;                /* a forked child has the record, but not the memory */
-    sp_overflow_t *next;          /* in `postponed` */
+    sp_excess_t *next;            /* in `postponed` */
 };
 
 /* A stack that threads push one record on, or take whole. */
-static _Atomic(sp_overflow_t *) postponed;
+static _Atomic(sp_excess_t *) postponed;
 
-streampool_status_t sp_overflow_pin(void **ptr, size_t size, unsigned flags,
-                                    sp_overflow_t **overflow)
+streampool_status_t sp_excess_pin(void **ptr, size_t size, unsigned flags, sp_excess_t **excess)
 {
-    sp_overflow_t made = {.process = getpid()};
+    sp_excess_t made = {.process = getpid()};
     streampool_status_t status = sp_pool_current(&made.pool);
-    sp_overflow_t *record = status ? NULL : sp_meta_alloc(sizeof *record);
+    sp_excess_t *record = status ? NULL : sp_meta_alloc(sizeof *record);
     if (!record)
         return status ? status : SP_FAIL_HOST_MEMORY();
     CUresult result = sp_host_pin_in_driver(size, flags, &made.start, &made.buffer_id);
@@ -35,46 +34,46 @@ streampool_status_t sp_overflow_pin(void **ptr, size_t size, unsigned flags,
                    : sp_driver_status(result, "cuMemHostAlloc");
     }
     *record = made;
-    *overflow = record;
+    *excess = record;
     *ptr = made.start;
     return STREAMPOOL_SUCCESS;
 }
 
-static void postpone(sp_overflow_t *overflow)
+static void postpone(sp_excess_t *excess)
 {
-    overflow->next = atomic_load(&postponed);
-    while (!atomic_compare_exchange_weak(&postponed, &overflow->next, overflow))
+    excess->next = atomic_load(&postponed);
+    while (!atomic_compare_exchange_weak(&postponed, &excess->next, excess))
         continue;
 }
 
-static streampool_status_t unpin_unless_gone(const sp_overflow_t *overflow)
+static streampool_status_t unpin_unless_gone(const sp_excess_t *excess)
 {
     bool gone = false;
-    CUresult result = sp_buffer_ask((uintptr_t)overflow->start, overflow->buffer_id, &gone);
+    CUresult result = sp_buffer_ask((uintptr_t)excess->start, excess->buffer_id, &gone);
     if (gone || result == CUDA_ERROR_DEINITIALIZED)
         return STREAMPOOL_SUCCESS;
     return result ? sp_driver_status(result, "cuPointerGetAttribute")
-                  : sp_host_unpin_in_driver(overflow->pool, overflow->start);
+                  : sp_host_unpin_in_driver(excess->pool, excess->start);
 }
 
-streampool_status_t sp_overflow_unpin(sp_overflow_t *overflow)
+streampool_status_t sp_excess_unpin(sp_excess_t *excess)
 {
-    bool is_ours = overflow->process == getpid();
+    bool is_ours = excess->process == getpid();
     if (is_ours && sp_in_host_callback()) {
-        postpone(overflow);
+        postpone(excess);
         return STREAMPOOL_SUCCESS;
     }
-    streampool_status_t status = is_ours ? unpin_unless_gone(overflow) : STREAMPOOL_SUCCESS;
-    sp_meta_free(overflow);
+    streampool_status_t status = is_ours ? unpin_unless_gone(excess) : STREAMPOOL_SUCCESS;
+    sp_meta_free(excess);
     return status;
 }
 
-void sp_overflow_unpin_postponed(void)
+void sp_excess_unpin_postponed(void)
 {
-    sp_overflow_t *overflow = SP_LOAD(postponed) ? atomic_exchange(&postponed, NULL) : NULL;
-    while (overflow) {
-        sp_overflow_t *next = overflow->next;
-        sp_overflow_unpin(overflow);
-        overflow = next;
+    sp_excess_t *excess = SP_LOAD(postponed) ? atomic_exchange(&postponed, NULL) : NULL;
+    while (excess) {
+        sp_excess_t *next = excess->next;
+        sp_excess_unpin(excess);
+        excess = next;
     }
 }
