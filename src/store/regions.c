@@ -16,9 +16,8 @@ typedef struct bytes {
 typedef struct slab {
     bytes_t bytes;
     unsigned long long buffer_id, context_id;
-    void *heap; /* the tool's handle */
-    void *
-        lingering; /* a tsearch() tree of lingering_t. The regions of live blocks need no record. */
+    void *heap;      /* the tool's handle */
+    void *lingering; /* a tsearch() tree of lingering_t; a live block's region needs no record */
 } slab_t;
 
 typedef struct lingering {

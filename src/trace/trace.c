@@ -274,6 +274,14 @@ void sp_trace_row(sp_action_t action, uint64_t address, uint64_t size, const voi
     add_row(action, address, size, stream);
 }
 
+void sp_trace_pages(sp_action_t action, uint64_t address, uint64_t size, bool overflow)
+{
+    add_row(action, address, size, NULL);
+    if (overflow)
+        add_row(action == SP_ACTION_MAP ? SP_ACTION_OVERFLOW : SP_ACTION_OVERFLOW_END, address,
+                size, NULL);
+}
+
 void sp_trace_add(sp_operation_t operation, uint64_t count, int64_t nanoseconds, uint64_t bytes)
 {
     struct share *share = &shares[this_thread() % TOTALS_SHARES];

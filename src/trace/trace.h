@@ -28,6 +28,9 @@ SP_PRIVATE_API int64_t sp_trace_clock(void);
 /* Log an allocation after it has the bytes, and a free before it gives them up. */
 void sp_trace_row(sp_action_t action, uint64_t address, uint64_t size, const void *stream);
 
+/* The rows for pages that are mapped or unmapped. Pages that `overflow` lie in host memory. */
+void sp_trace_pages(sp_action_t action, uint64_t address, uint64_t size, bool overflow);
+
 /* The row and the total of an allocation that began at `start`. A block of NULL is a failure. */
 void sp_trace_allocation(int64_t start, const void *block, uint64_t size, const void *stream);
 

@@ -22,6 +22,15 @@ TEST(the_log_is_in_the_format_of_rmm)
     assert_contains(shell(0, REPORT), "Failed allocations: 1.");
 }
 
+TEST(overflow_is_logged_as_it_comes_and_goes)
+{
+    shell(0, TRACE "--max-size 2M --overflow-size 16M" TRACED "overflow");
+    assert_contains(shell(0, REPORT), "Up to 8 MiB overflowed");
+    assert_string_equal(
+        shell(0, "awk -F, '/^overflow end,/ { n += $4 } END { print n }' $T/t.csv.events"),
+        "8388608\n");
+}
+
 TEST(threads_lose_no_row_and_log_in_an_order_that_replays)
 {
     shell(0, TRACE TRACED "threads");
@@ -174,6 +183,7 @@ int main(int argc, char **argv)
                !(strcmp(argv[1], "dead") ? reuse_in_a_capture() : free_in_a_dead_pool());
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(the_log_is_in_the_format_of_rmm),
+        SCRATCH_TEST(overflow_is_logged_as_it_comes_and_goes),
         SCRATCH_TEST(threads_lose_no_row_and_log_in_an_order_that_replays),
         SCRATCH_TEST(names_take_the_process_id_and_the_rank),
         SCRATCH_TEST(each_process_gets_a_log_even_with_no_placeholder),

@@ -173,6 +173,8 @@ int main(int argc, char **argv)
         leave_a_thread_behind();
     if (!strcmp(task, "fail") && !cuMemAlloc(&block, MIB << 20))
         return 1;
+    if (!strcmp(task, "overflow"))
+        return cuMemAlloc(&block, 8 * MIB) || cuDevicePrimaryCtxReset(0);
     if (!strcmp(task, "hang"))
         pause();
     check(cuMemFree(block));

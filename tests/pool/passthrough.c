@@ -60,6 +60,21 @@ TEST(the_limit_still_holds)
     assert_int_equal(streampool_malloc(&block, 1), STREAMPOOL_ERROR_OUT_OF_MEMORY);
 }
 
+TEST(a_block_past_the_limit_can_still_overflow)
+{
+    assert_ok(streampool_set_option("max_size", "8MiB"));
+    assert_ok(streampool_set_option("overflow_size", "8MiB"));
+    assert_ok(streampool_set_option("log", "off"));
+    allocate(8 * MIB, PER_THREAD);
+    for (unsigned char turn = 0; turn < 3; turn++) {
+        void *block = allocate(5 * MIB + 1, PER_THREAD);
+        fill(block, 5 * MIB + 1, turn, PER_THREAD);
+        assert_true(holds(block, 5 * MIB + 1, turn));
+        assert_ok(streampool_free(block));
+    }
+    assert_int_equal(stats().peak_overflow_bytes, 6 * MIB);
+}
+
 TEST(a_graph_keeps_each_of_its_blocks_until_it_is_gone)
 {
     assert_ok(cuStreamBeginCapture(PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -109,6 +124,7 @@ int main(void)
         POOL_TEST(each_block_is_an_allocation_of_its_own_size_that_its_free_returns),
         POOL_TEST(an_aligned_block_shares_its_allocation_with_no_other),
         POOL_TEST(the_limit_still_holds),
+        POOL_TEST(a_block_past_the_limit_can_still_overflow),
         POOL_TEST(a_graph_keeps_each_of_its_blocks_until_it_is_gone),
         POOL_TEST(a_block_freed_in_a_host_callback_goes_back_with_the_next_free),
         POOL_TEST(pinned_blocks_are_not_pooled_either),

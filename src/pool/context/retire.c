@@ -19,7 +19,7 @@ void sp_retire_spaces(sp_pool_t *pool)
 {
     for (sp_space_t *space; (space = take_space(pool));) {
         SP_SPACE_EACH_RUN (run, space) {
-            sp_trace_row(SP_ACTION_UNMAP, run.start, run.size, NULL);
+            sp_trace_pages(SP_ACTION_UNMAP, run.start, run.size, space->tier == SP_TIER_OVERFLOW);
             sp_paged_unmap(run.start, run.size);
         }
         sp_paged_unreserve(space->addresses.start, space->addresses.size);

@@ -132,7 +132,7 @@ static streampool_status_t map(sp_pool_t *pool, const sp_paging_t *paging, sp_ru
     if ((status = sp_witness_provide(pool)))
         sp_paged_unmap(run.start, run.size);
     else
-        sp_trace_row(SP_ACTION_MAP, run.start, run.size, NULL);
+        sp_trace_pages(SP_ACTION_MAP, run.start, run.size, paging->on_host);
     return status;
 }
 

@@ -171,7 +171,7 @@ static sp_holdings_t count_holdings(const gift_t *gift)
             continue;
         holdings.idle_bytes += holdings.is_exiting ? 0 : sp_reclaim_idle_bytes(pool);
         sp_pool_lock(pool);
-        holdings.reserved_bytes += sp_pool_is_retired(pool) ? 0 : sp_totals_reserved(pool);
+        holdings.reserved_bytes += sp_pool_is_retired(pool) ? 0 : sp_totals_on_device(pool);
         sp_pool_unlock(pool);
     }
     if (!holdings.is_exiting)

@@ -29,8 +29,7 @@ bool sp_idle_may_enter(const sp_pool_t *pool);
 
 void sp_idle_poll_fences(sp_pool_t *pool);
 
-/* Puts the free memory of every arena behind a fence on the whole context, if the pool has pages.
- */
+/* If the pool has pages, puts every arena's free memory behind a fence on the whole context. */
 void sp_idle_defer_everything(sp_pool_t *pool);
 
 #endif

@@ -58,7 +58,7 @@ static bool plead_for(CUdevice device, sp_need_t need)
 static bool is_short_of_device(const sp_refill_t *refill)
 {
     const sp_allowance_t *allowance = &refill->pool->allowance;
-    uint64_t live = sp_stats_collect(refill->pool).live_bytes;
+    uint64_t live = sp_stats_live_on_device(refill->pool);
     return allowance->on_device < allowance->capacity &&
            refill->span <= sp_less(allowance->capacity, live);
 }

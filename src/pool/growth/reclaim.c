@@ -142,8 +142,7 @@ static uint64_t bytes_that_stay(sp_pool_t *pool)
     return bytes;
 }
 
-/* A walk can miss memory while arenas change their ranges. In a busy pool, all that is free counts.
- */
+/* A walk can miss memory that an arena is cutting, so in a busy pool all that is free counts. */
 uint64_t sp_reclaim_idle_bytes(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
@@ -154,7 +153,8 @@ uint64_t sp_reclaim_idle_bytes(sp_pool_t *pool)
     sp_pool_lock(pool);
     streampool_stats_t after = sp_stats_collect(pool);
     uint64_t not_held =
-        sp_less(after.reserved_bytes - after.live_bytes, pool->captures.bytes + pool->loans.bytes);
+        sp_less(sp_totals_on_device(pool),
+                sp_stats_live_on_device(pool) + pool->captures.bytes + pool->loans.bytes);
     bool busy = after.allocations != before.allocations || after.frees != before.frees;
     uint64_t bytes = sp_less(busy ? not_held : sp_min(walked, not_held), bytes_that_stay(pool));
     sp_pool_unlock(pool);

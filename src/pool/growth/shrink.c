@@ -7,26 +7,26 @@
 /* ---- Pages ---- */
 
 /* Moves each chunk to the other stack once it is unmapped, and stops at a failure. */
-static streampool_status_t unmap_each(sp_range_t **chunks, sp_range_t **unmapped)
+static streampool_status_t unmap_each(sp_range_t **chunks, sp_range_t **unmapped, bool overflow)
 {
     streampool_status_t status = STREAMPOOL_SUCCESS;
     for (const sp_range_t *chunk;
          (chunk = *chunks) &&
          !(status = sp_paged_unmap(sp_range_start(chunk), sp_range_size(chunk)));) {
-        sp_trace_row(SP_ACTION_UNMAP, sp_range_start(chunk), sp_range_size(chunk), NULL);
+        sp_trace_pages(SP_ACTION_UNMAP, sp_range_start(chunk), sp_range_size(chunk), overflow);
         sp_range_push(unmapped, sp_range_pop(chunks));
     }
     return status;
 }
 
-static streampool_status_t unmap_unlocking(sp_pool_t *pool, sp_range_t *chunks)
+static streampool_status_t unmap_unlocking(sp_pool_t *pool, sp_range_t *chunks, bool overflow)
 {
     if (!chunks)
         return STREAMPOOL_SUCCESS;
     sp_range_t *unmapped = NULL;
     sp_retire_hold_off(pool);
     sp_pool_unlock(pool);
-    streampool_status_t status = unmap_each(&chunks, &unmapped);
+    streampool_status_t status = unmap_each(&chunks, &unmapped, overflow);
     sp_pool_lock(pool);
     pool->totals.returns += unmapped != NULL;
     for (sp_range_t *chunk; (chunk = sp_range_pop(&unmapped));)
@@ -39,14 +39,14 @@ static streampool_status_t unmap_unlocking(sp_pool_t *pool, sp_range_t *chunks)
 
 streampool_status_t sp_shrink_pages_unlocking(sp_pool_t *pool, uint64_t wanted, sp_run_t spared)
 {
-    return unmap_unlocking(pool, sp_pages_set_aside(pool, (sp_harvest_t){wanted, UINT64_MAX, spared,
-                                                                         .overflow = false}));
+    sp_harvest_t harvest = {wanted, UINT64_MAX, spared, .overflow = false};
+    return unmap_unlocking(pool, sp_pages_set_aside(pool, harvest), false);
 }
 
 streampool_status_t sp_shrink_overflow_unlocking(sp_pool_t *pool, uint64_t wanted, sp_run_t spared)
 {
-    return unmap_unlocking(pool, sp_pages_set_aside(pool, (sp_harvest_t){wanted, UINT64_MAX, spared,
-                                                                         .overflow = true}));
+    sp_harvest_t harvest = {wanted, UINT64_MAX, spared, .overflow = true};
+    return unmap_unlocking(pool, sp_pages_set_aside(pool, harvest), true);
 }
 
 static streampool_status_t return_chunks_unlocking(sp_pool_t *pool, sp_shrink_t plan, bool overflow)
@@ -56,7 +56,7 @@ static streampool_status_t return_chunks_unlocking(sp_pool_t *pool, sp_shrink_t 
     sp_range_t *chunks = sp_pages_set_aside(pool, (sp_harvest_t){most, most, .overflow = overflow});
     if (chunks && !plan.last_resort && !overflow)
         sp_ceiling_restart(pool);
-    return unmap_unlocking(pool, chunks);
+    return unmap_unlocking(pool, chunks, overflow);
 }
 
 /* Host memory is slow to map again, and a last resort is only after room on the device. */

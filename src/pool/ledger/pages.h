@@ -110,8 +110,7 @@ void sp_pages_add(sp_pool_t *pool, sp_range_t *range, uint64_t chunk_size);
 /* For a coming range that the store could not fill. */
 void sp_pages_vacate(sp_pool_t *pool, sp_range_t *range);
 
-/* Which idle chunks should leave: at least `least` bytes if there are so many, but within `most`.
- */
+/* Which idle chunks should leave: `least` bytes if there are so many, but no more than `most`. */
 typedef struct sp_harvest {
     uint64_t least, most;
     sp_run_t spared; /* no chunk within these addresses */

@@ -82,8 +82,7 @@ static bool has_outgrown(const search_t *search)
            search->best.needed > sp_max(search->span / 2, FEW_PAGES * SP_PAGE);
 }
 
-/* The middle of the vacant range leaves the most room on both sides, for as long as there is any.
- */
+/* The middle of the vacant range leaves the most room on both sides. */
 static void stand_apart(search_t *search, sp_range_t *vacant)
 {
     uint64_t half = sp_range_size(vacant) / 2 / SP_PAGE * SP_PAGE;
