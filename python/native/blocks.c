@@ -278,6 +278,12 @@ static PyObject *expect_captures(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
     Py_RETURN_NONE;
 }
 
+static PyObject *expect_side_streams(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    sp_hold_expect_side_streams();
+    Py_RETURN_NONE;
+}
+
 static PyObject *follow_current_stream(PyObject *Py_UNUSED(module), PyObject *function)
 {
     Py_XDECREF(current_stream);
@@ -300,6 +306,7 @@ int sp_native_add_blocks(PyObject *module)
         {"allocate_for_any_stream", SP_FAST_CALL(allocate_for_any_stream), NULL},
         {"allocate_pinned", SP_FAST_CALL(allocate_pinned), NULL},
         {"expect_captures", expect_captures, METH_NOARGS, NULL},
+        {"expect_side_streams", expect_side_streams, METH_NOARGS, NULL},
         {"follow_current_stream", follow_current_stream, METH_O, NULL},
         {"is_on_pages", is_on_pages, METH_O, NULL},
         {"memory_info", memory_info, METH_NOARGS, NULL},

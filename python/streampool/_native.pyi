@@ -58,6 +58,9 @@ def allocate_for_any_stream(size: int, /) -> Block: ...
 def expect_captures() -> None:
     """Makes the pool look for graph captures, whatever the `captures` option says."""
 
+def expect_side_streams() -> None:
+    """Makes a framework's freed block stay with its stream until that stream allocates again."""
+
 def follow_current_stream(handle: Callable[[], int], /) -> None:
     """Makes a block that has a keeper follow, too, the stream that is current when it is freed."""
 

@@ -14,7 +14,15 @@ from cupy.cuda import (
     runtime,
 )
 
-from streampool import PER_THREAD_STREAM, OutOfMemoryError, _memory, _native, pools, trim
+from streampool import (
+    PER_THREAD_STREAM,
+    OutOfMemoryError,
+    _memory,
+    _native,
+    _side_streams,
+    pools,
+    trim,
+)
 from streampool import _cupy_accounts as accounts
 from streampool import _cupy_hooks as hooks
 
@@ -25,6 +33,8 @@ def install() -> None:
     """Makes CuPy allocate from the pool, in every thread. Existing arrays stay valid."""
     _native.expect_captures()
     _native.follow_current_stream(lambda: get_current_stream().ptr)
+    for method in ("__init__", "__enter__", "use"):  # a stream may be older than this call
+        _side_streams.watch(Stream, method, "ptr")
     _convert(accounts.own_pool, _DefaultPool)
     _convert(cupy.get_default_pinned_memory_pool(), _DefaultPinnedPool)
     hooks.watch()

@@ -238,9 +238,12 @@ SP_PRIVATE_API streampool_status_t sp_free(void *ptr, sp_after_t after);
  * program may use the block on a second stream, free it, and order the two streams only before that
  * allocation. Until then, the block leaves its arena only behind the whole context.
  *
- * This does nothing until an explicit stream has used the pool.
+ * This does nothing until an explicit stream has used the pool, or has been expected.
  */
 SP_PRIVATE_API void sp_hold_until_next_allocation(const void *ptr);
+
+/* Says that the program has an explicit stream, which may use blocks and yet allocate none. */
+SP_PRIVATE_API void sp_hold_expect_side_streams(void);
 
 /* ---- Tagged blocks ---- */
 

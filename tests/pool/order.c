@@ -385,6 +385,17 @@ TEST(a_held_block_stays_on_its_stream_until_that_allocates_again)
     }
 }
 
+/* The expectation lasts for the rest of the process, so this test is the last. */
+TEST(a_side_stream_that_is_expected_need_not_allocate)
+{
+    sp_hold_expect_side_streams();
+    void *input = allocate(HANDED_BACK, PER_THREAD);
+    fill_late(input, HANDED_BACK, create_stream());
+    sp_hold_until_next_allocation(input);
+    assert_ok(streampool_drop(input));
+    assert_true(survives_on_new_stream(HANDED_BACK));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -416,6 +427,7 @@ int main(void)
         POOL_TEST(a_held_block_stays_on_its_stream_until_that_allocates_again),
         POOL_TEST(a_dropped_block_for_any_stream_follows_them_all_with_no_wait),
         POOL_TEST(the_checker_catches_a_pool_that_reclaims_with_no_fence_on_the_context),
+        POOL_TEST(a_side_stream_that_is_expected_need_not_allocate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import torch
 
-from streampool import _native
+from streampool import _native, _side_streams
 from streampool.torch import _build, _fallback, _sharing
 
 _installing = threading.Lock()
@@ -28,6 +28,7 @@ def install() -> None:
         _refuse_if_late()
         _is_current = _install_best()
         _native.expect_captures()
+        _side_streams.watch(torch.cuda.Stream, "__new__", "cuda_stream")
 
 
 def is_installed() -> bool:

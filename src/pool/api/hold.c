@@ -5,6 +5,18 @@
 #include "pool/pool.h"
 #include "store/scrutiny.h"
 
+static atomic_bool side_streams_are_expected;
+
+void sp_hold_expect_side_streams(void)
+{
+    SP_STORE(side_streams_are_expected, true);
+}
+
+static bool may_have_side_streams(const sp_pool_t *pool)
+{
+    return SP_LOAD(side_streams_are_expected) || SP_LOAD(pool->arenas.any_explicit);
+}
+
 static bool is_over_budget(sp_arena_t *arena)
 {
     sp_arena_lock(arena);
@@ -19,7 +31,7 @@ void sp_hold_until_next_allocation(const void *ptr)
     sp_range_t *block = NULL;
     const sp_origin_t *origin = sp_block_find_origin(ptr, &block);
     sp_arena_t *arena = origin ? origin->arena : NULL;
-    if (!arena || !SP_LOAD(arena->pool->arenas.any_explicit))
+    if (!arena || !may_have_side_streams(arena->pool))
         return;
     if (SP_UNLIKELY(sp_scrutiny())) { /* the block goes to the quarantine, and not to the arena */
         sp_pool_lock(arena->pool);

@@ -78,6 +78,36 @@ def test_an_array_that_is_dropped_under_a_side_stream_outlasts_its_work(kit, kin
         assert kit.bytes_in(array[:MIB]) == {1}
 
 
+@pytest.mark.parametrize(
+    ("module", "kit", "new_stream"),
+    [
+        ("cupy", "CuPy", "cupy.cuda.Stream(non_blocking=True)"),
+        ("torch", "Torch", "torch.cuda.stream(torch.cuda.Stream())"),
+    ],
+)
+def test_a_side_stream_that_allocates_nothing_keeps_its_input_too(module, kit, new_stream):
+    """In a new process, since the pool remembers any explicit stream that has allocated."""
+    pytest.importorskip(module)
+    code = f"""
+import {module}, driver, kits, streampool.{module}
+streampool.{module}.install()
+kit, size = kits.{kit}(), 256 * driver.MIB
+source, copy = kit.filled(size, 1), kit.empty(size)
+driver.load_slow_kernel()
+driver.wait(kit.stream())
+side = {new_stream}
+with side:
+    driver.slow_kernel(kit.stream())
+    driver.copy(kit.address(copy), kit.address(source), size, kit.stream())
+del source
+with {new_stream}:
+    other = kit.filled(size, 2)
+with side:
+    print(kit.bytes_in(copy))
+"""
+    assert driver.python(code).strip() == "{1}"
+
+
 def test_cupy_collects_cycles_before_it_gives_up(cupy):
     streampool.configure(max_size=streampool.stats().reserved_bytes + 64 * MIB)
     cycle = [cupy.empty(64 * MIB, "u1")]

@@ -76,7 +76,13 @@ class MemoryHook:
 
 
 class Stream:
-    ptr = 0
+    def __init__(self, ptr=0):
+        self.ptr = ptr
+
+    def use(self):
+        return self
+
+    __enter__ = use
 
 
 cuda = sys.modules["cupy.cuda"] = types.SimpleNamespace(
