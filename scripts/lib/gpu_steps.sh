@@ -2,9 +2,10 @@
 # The steps of scripts/gpu. Each is a function, which runs in the root of the checkout.
 
 steps=(
-    test-pool test-preload test-peers soak test-python test-dask test-torch test-frameworks
-    churn scale replay footprint growth allocators decoding transformer dask-workers dask-preload
-    dask-spilling programs training preload malloc-async peers stacks test-neighbours handover
+    test-pool test-preload test-neighbours test-peers soak
+    test-python test-dask test-torch test-frameworks
+    churn scale replay footprint growth overflow handover allocators stacks decoding transformer
+    dask-workers dask-preload dask-spilling programs training preload malloc-async peers
 )
 
 # Those of --quick, with the most telling first.
@@ -34,7 +35,10 @@ step_soak() {
     tests/peer/soak 180
 }
 
-step_test_python() { python_tests tests/python --ignore=tests/python/gpu/test_{dask,dask_spilling,torch}.py; }
+step_test_python() {
+    python_tests tests/python --ignore=tests/python/gpu/test_{dask,dask_spilling,torch}.py
+}
+
 step_test_dask() { python_tests tests/python/gpu/test_dask{,_spilling}.py; }
 step_test_torch() { python_tests -s tests/python/gpu/test_torch.py; }
 
@@ -76,6 +80,7 @@ step_handover() {
 }
 
 step_growth() { build/compare-growth; }
+step_overflow() { python3 bench/overflow.py; }
 step_allocators() { python3 bench/allocators.py; }
 step_stacks() { python3 bench/stacks.py && python3 bench/stacks.py --rows 1000000 10000000; }
 step_decoding() { python3 bench/decoding.py; }

@@ -66,6 +66,14 @@ SP_INLINE void sp_lock(pthread_mutex_t *mutex, sp_rank_t rank)
     pthread_mutex_lock(mutex);
 }
 
+SP_INLINE bool sp_try_lock(pthread_mutex_t *mutex, sp_rank_t rank)
+{
+    bool taken = pthread_mutex_trylock(mutex) == 0;
+    if (taken)
+        sp_lock_note_taken(mutex, rank);
+    return taken;
+}
+
 SP_INLINE void sp_unlock(pthread_mutex_t *mutex, sp_rank_t rank)
 {
     sp_lock_note_dropped(mutex, rank);

@@ -154,7 +154,7 @@ SP_PRIVATE_API void sp_launch_end(void);
 
 /*
  * Begins a lull for the contexts that can reach the pool's memory, or with NULL for all. Returns
- * false, with no waiting, if those contexts have or may have work.
+ * false, with no waiting, if those contexts have or may have work, or if another lull lasts.
  */
 bool sp_lull_begin(const sp_pool_t *owner);
 

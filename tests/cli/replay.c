@@ -185,7 +185,8 @@ TEST(a_limit_on_address_space_changes_nothing)
                     "Peak: 75 GiB live, 75 GiB reserved");
     shell(0, "echo 1,0,allocate,fffff,8589934592,2 >>$T/log.csv");
     assert_contains(shell(1, "ulimit -v 4000000;" REPLAY "$T/log.csv"),
-                    "To try: the device is full; keep less alive at a time\n");
+                    "keep less alive at a time. With overflow_size set, such a block would go to "
+                    "host memory, which is slower\n");
 }
 
 TEST(a_long_replay_shows_progress)

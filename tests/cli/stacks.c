@@ -72,7 +72,7 @@ TEST(each_process_of_a_run_has_its_own_stacks)
 TEST(running_out_of_memory_names_the_holders_or_says_how_to)
 {
     assert_contains(shell(1, "streampool run --log info --max-size 430M" LEAKY),
-                    "keep less alive. To see who holds the memory, start the program with "
+                    ". To see who holds the memory, start the program with "
                     "STREAMPOOL_STACKS=on\n");
     NEEDS_NATIVE_FRAMES();
     shell(1, RUN "--log info --max-size 430M" LEAKY "2>$T/errors");

@@ -25,10 +25,10 @@ TEST(the_log_is_in_the_format_of_rmm)
 TEST(overflow_is_logged_as_it_comes_and_goes)
 {
     shell(0, TRACE "--max-size 2M --overflow-size 16M" TRACED "overflow");
-    assert_contains(shell(0, REPORT), "Up to 8 MiB overflowed");
+    assert_contains(shell(0, REPORT), "Up to 10 MiB overflowed"); /* with room to align 8 */
     assert_string_equal(
         shell(0, "awk -F, '/^overflow end,/ { n += $4 } END { print n }' $T/t.csv.events"),
-        "8388608\n");
+        "10485760\n");
 }
 
 TEST(threads_lose_no_row_and_log_in_an_order_that_replays)

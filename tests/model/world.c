@@ -147,13 +147,13 @@ static void expect_no_references(sp_pool_t *pool)
 static void expect_nothing_left(size_t lost_events)
 {
     EXPECT_OK(streampool_host_trim());
+    EXPECT_OK(streampool_set_option("overflow_size", NULL)); /* or each pool keeps its witness */
     for (unsigned context = 0; context < CONTEXTS; context++) {
         sp_pool_t *pool = NULL;
         EXPECT_OK(cuCtxSetCurrent(world.contexts[context]));
         if (!EXPECT_OK(sp_pool_current(&pool)))
             return;
         EXPECT_OK(sp_reclaim_trim(pool, (sp_shrink_t){.last_resort = true}, true));
-        EXPECT_OK(streampool_trim(0)); /* a last resort leaves the overflow */
         streampool_stats_t end = stats();
         EXPECT(end.reserved_bytes == 0 && end.frees == end.allocations);
         expect_no_references(pool);

@@ -1,4 +1,5 @@
 /* With overflow_size, the blocks that the device cannot hold lie in host memory. */
+#include "support/graph.h"
 #include "support/pool.h"
 
 static int setup(void **state)
@@ -74,6 +75,19 @@ TEST(scattered_host_memory_serves_one_large_block)
         assert_ok(streampool_free(blocks[i]));
     assert_true(is_on_host(allocate(64 * MIB, PER_THREAD)));
     assert_int_equal(stats().peak_overflow_bytes, 128 * MIB);
+}
+
+TEST(free_host_memory_on_both_sides_of_a_gap_makes_room_at_the_limit)
+{
+    fill_the_device();
+    void *left = allocate(40 * MIB, PER_THREAD);
+    void *gap = allocate(2 * MIB, PER_THREAD);
+    void *right = allocate(40 * MIB, PER_THREAD);
+    allocate(2 * MIB, PER_THREAD);
+    assert_ok(streampool_free(gap) || streampool_trim(0));
+    assert_ok(streampool_set_option("overflow_size", "82MiB"));
+    assert_ok(streampool_free(left) || streampool_free(right));
+    assert_true(is_on_host(allocate(60 * MIB, PER_THREAD)));
 }
 
 TEST(new_blocks_return_to_the_device_once_it_has_room)
@@ -162,6 +176,38 @@ TEST(a_capture_can_overflow)
     assert_ok(cuGraphExecDestroy(executable) || cuGraphDestroy(graph) || streampool_free(block));
 }
 
+TEST(a_graph_reuses_the_host_memory_that_it_frees)
+{
+    CUstream stream = create_stream();
+    fill_the_device();
+    assert_ok(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    for (unsigned char turn = 0; turn < 8; turn++) {
+        void *block = allocate(48 * MIB, stream);
+        fill(block, KIB, turn, stream);
+        assert_ok(streampool_free_async(block, stream));
+    }
+    CUgraphExec graph = end_capture(stream);
+    assert_int_equal(stats().peak_overflow_bytes, 48 * MIB);
+    slow_kernel(stream);
+    assert_ok(cuGraphLaunch(graph, stream) || cuGraphExecDestroy(graph));
+    assert_true(is_on_host(allocate(128 * MIB, PER_THREAD)));
+}
+
+TEST(a_trimmed_pool_can_overflow_from_a_device_that_others_have_filled)
+{
+    NEEDS_SIMULATOR();
+    CUdeviceptr taken = 0;
+    sim_set_memory(64 * MIB);
+    assert_ok(streampool_free(allocate(MIB, PER_THREAD)) || streampool_trim(0));
+    CUcontext other = create_context(0);
+    while (cuMemAlloc(&taken, 2 * MIB) == CUDA_SUCCESS)
+        continue;
+    assert_ok(cuCtxSetCurrent(test_context));
+    assert_true(is_on_host(allocate(4 * MIB, PER_THREAD)));
+    assert_ok(cuCtxDestroy(other));
+    sim_set_memory(80 * GIB);
+}
+
 TEST(a_context_that_ends_takes_its_overflow_along)
 {
     CUcontext doomed = create_context(0);
@@ -181,12 +227,15 @@ int main(void)
         OVERFLOW_TEST(blocks_past_the_limit_hold_their_bytes_and_are_counted),
         OVERFLOW_TEST(the_overflow_has_its_limit_too),
         OVERFLOW_TEST(scattered_host_memory_serves_one_large_block),
+        OVERFLOW_TEST(free_host_memory_on_both_sides_of_a_gap_makes_room_at_the_limit),
         OVERFLOW_TEST(new_blocks_return_to_the_device_once_it_has_room),
         OVERFLOW_TEST(a_loop_reuses_its_host_memory_in_stream_order),
         OVERFLOW_TEST(the_out_of_memory_handler_comes_first),
         OVERFLOW_TEST(plain_and_aligned_blocks_overflow_too),
         OVERFLOW_TEST(a_block_larger_than_the_device_overflows_from_a_full_device),
         OVERFLOW_TEST(a_capture_can_overflow),
+        OVERFLOW_TEST(a_graph_reuses_the_host_memory_that_it_frees),
+        OVERFLOW_TEST(a_trimmed_pool_can_overflow_from_a_device_that_others_have_filled),
         OVERFLOW_TEST(a_context_that_ends_takes_its_overflow_along),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

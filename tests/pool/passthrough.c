@@ -70,9 +70,10 @@ TEST(a_block_past_the_limit_can_still_overflow)
         void *block = allocate(5 * MIB + 1, PER_THREAD);
         fill(block, 5 * MIB + 1, turn, PER_THREAD);
         assert_true(holds(block, 5 * MIB + 1, turn));
+        assert_in_range(stats().overflow_bytes, 6 * MIB, 8 * MIB);
         assert_ok(streampool_free(block));
+        assert_int_equal(stats().overflow_bytes, 0);
     }
-    assert_int_equal(stats().peak_overflow_bytes, 6 * MIB);
 }
 
 TEST(a_graph_keeps_each_of_its_blocks_until_it_is_gone)

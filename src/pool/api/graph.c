@@ -102,6 +102,7 @@ static streampool_status_t give_to_graph(const call_t *call, uint64_t address)
     if (!block)
         return SP_FAIL(STREAMPOOL_ERROR_FOREIGN_POINTER, "the stream's context is gone");
     sp_pool_lock(call->pool);
+    sp_use_drop_ended(block); /* the mark of overflow, which would keep the graph from reusing it */
     sp_use_t *use = sp_use_in_graph(block, call->capture);
     if (use) {
         use->owned = true;

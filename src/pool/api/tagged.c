@@ -81,6 +81,7 @@ void sp_tagged_tidy(sp_pool_t *pool)
 {
     sp_pool_lock(pool);
     sp_shrink_pages_unlocking(pool, UINT64_MAX, (sp_run_t){0});
+    sp_shrink_overflow_unlocking(pool, UINT64_MAX, (sp_run_t){0});
     sp_pool_unlock(pool);
     sp_retire_spaces(pool);
 }

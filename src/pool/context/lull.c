@@ -46,12 +46,16 @@ void sp_launch_end(void)
     lull.launches_ended++;
 }
 
+/*
+ * The caller may be inside a pool, and so must not wait for another thread's lull: that thread may
+ * be waiting at the pool's door, behind a destruction that waits for the caller.
+ */
 bool sp_lull_begin(const sp_pool_t *owner)
 {
     uint64_t launches = lull.launches_ended;
-    if (lull.launches_begun != launches || !sp_wait_would_be_short(owner, GLANCE))
+    if (lull.launches_begun != launches || !sp_wait_would_be_short(owner, GLANCE) ||
+        !sp_try_lock(&lull.lock, SP_RANK_LULL))
         return false;
-    sp_lock(&lull.lock, SP_RANK_LULL);
     lull.launches_before = launches;
     lull.lasts = true;
     bool in_time = !sp_lull_holds_up_a_launch();

@@ -98,7 +98,7 @@ static bool unmap_what_is_safe(gift_t *gift, sp_pool_t *pool)
     (void)gift;
     sp_idle_poll_fences(pool);
     bool finished = !has_older_fences(pool) || !sp_idle_may_enter(pool);
-    sp_reclaim_idle(pool, (sp_shrink_t){.slabs_stay = true}, false);
+    sp_reclaim_idle(pool, (sp_shrink_t){.overflow_stays = true, .slabs_stay = true}, false);
     return finished && !has_memory_leaving(pool);
 }
 
@@ -111,7 +111,7 @@ static void sweep_and_return(sp_pool_t *pool)
     sp_pool_unlock(pool);
     sp_entrance_t entrance;
     if (!sp_pool_enter(pool, &entrance))
-        sp_reclaim_idle(pool, (sp_shrink_t){0}, sweep);
+        sp_reclaim_idle(pool, (sp_shrink_t){.overflow_stays = true}, sweep);
     sp_pool_leave(entrance);
 }
 

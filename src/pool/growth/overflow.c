@@ -2,42 +2,32 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/option.h"
+#include "base/size.h"
 #include "pool/context/retire.h"
 #include "pool/growth/reclaim.h"
 #include "pool/growth/shrink.h"
+#include "pool/order/loan.h"
 #include "pool/pool.h"
-
-uint64_t sp_overflow_limit(const sp_pool_t *pool)
-{
-    return sp_option_bytes(SP_OPTION_OVERFLOW_SIZE, pool->device_bytes);
-}
 
 void sp_overflow_prepare(sp_pool_t *pool)
 {
-    if (sp_overflow_limit(pool))
+    if (sp_allowance_for_overflow(pool))
         sp_witness_provide(pool);
 }
 
 /* ---- Host memory that the pool has ---- */
 
-static streampool_status_t issue(sp_refill_t *refill)
-{
-    return sp_reserve_issue_overflow(refill->origin, refill->shape, &refill->address);
-}
-
 /* Kernels on host memory are slow, so a program that did not wait would run far ahead of them. */
 static streampool_status_t from_freed_blocks(sp_refill_t *refill)
 {
     sp_pool_t *pool = refill->pool;
-    sp_lock(&pool->turns.reclaim, SP_RANK_RECLAIM_TURN);
     sp_pool_lock(pool);
-    streampool_status_t status = issue(refill);
-    if (status == SP_NO_ROOM && pool->pages.overflow_bytes && sp_pending_sweepable(pool) &&
+    streampool_status_t status = sp_cut_overflow(refill);
+    bool may_wait = sp_pending_sweepable(pool) || pool->captures.bytes;
+    if (status == SP_NO_ROOM && pool->pages.overflow_bytes && may_wait &&
         !(status = sp_reclaim_sweep_unlocking(pool)))
-        status = issue(refill);
+        status = sp_cut_overflow(refill);
     sp_pool_unlock(pool);
-    sp_unlock(&pool->turns.reclaim, SP_RANK_RECLAIM_TURN);
     return status;
 }
 
@@ -63,16 +53,19 @@ static streampool_status_t commit_at_unlocking(sp_pool_t *pool, sp_site_t site, 
     return sp_commit_fill_unlocking(pool, &pool->overflow.paging, coming, SP_PAGE);
 }
 
-/* As on the device, the second site relies on no free memory that another thread could take. */
+/*
+ * The second site lies beside no free memory. So no other thread can take a part of that site, and
+ * every idle chunk may go to make room for it.
+ */
 static streampool_status_t commit_and_issue_unlocking(sp_refill_t *refill, uint64_t limit)
 {
-    streampool_status_t status = issue(refill);
+    streampool_status_t status = sp_cut_overflow(refill);
     for (int alone = 0; alone <= 1 && status == SP_NO_ROOM; alone++) {
         sp_site_t site;
-        if ((status = sp_commit_find_site_unlocking(refill, alone, &site)) ||
-            (status = commit_at_unlocking(refill->pool, site, limit)))
+        if ((status = sp_commit_find_site_unlocking(refill, alone, &site)))
             return status;
-        status = issue(refill);
+        if (!(status = commit_at_unlocking(refill->pool, site, limit)))
+            status = sp_cut_overflow(refill);
     }
     return status;
 }
@@ -106,22 +99,45 @@ static streampool_status_t from_new_memory(sp_refill_t *refill, uint64_t limit)
                pool->device, SP_SIZE(refill->shape.size), SP_SIZE(limit - refill->shape.size));
     pool->overflow.reported |= !status;
     sp_unlock(&pool->turns.grow, SP_RANK_GROW_TURN);
-    if (!status)
-        sp_idle_start(NULL);
     return status;
+}
+
+/* With the turn to reclaim, no idle chunk is leaving, which would still count against the limit. */
+static streampool_status_t from_host(sp_refill_t *refill, uint64_t limit)
+{
+    sp_pool_t *pool = refill->pool;
+    sp_lock(&pool->turns.reclaim, SP_RANK_RECLAIM_TURN);
+    streampool_status_t status = from_freed_blocks(refill);
+    if (status == SP_NO_ROOM)
+        status = from_new_memory(refill, limit);
+    sp_unlock(&pool->turns.reclaim, SP_RANK_RECLAIM_TURN);
+    return status;
+}
+
+static bool await_a_transfer(sp_pool_t *pool)
+{
+    sp_pool_lock(pool);
+    bool one_ended = pool->pages.overflow_bytes && sp_loan_await_any_unlocking(pool);
+    sp_pool_unlock(pool);
+    return one_ended;
 }
 
 streampool_status_t sp_overflow(sp_refill_t *refill)
 {
-    uint64_t limit = sp_overflow_limit(refill->pool);
+    uint64_t limit = sp_allowance_for_overflow(refill->pool);
     if (refill->shape.size > limit)
         return SP_NO_ROOM;
     refill->overflows = true;
     refill->span = sp_shape_span(refill->shape);
     sp_entrance_t entrance;
     streampool_status_t status = sp_pool_enter(refill->pool, &entrance);
-    if (!status && (status = from_freed_blocks(refill)) == SP_NO_ROOM)
-        status = from_new_memory(refill, limit);
+    if (!status) {
+        do
+            status = from_host(refill, limit);
+        while (status == SP_NO_ROOM && await_a_transfer(refill->pool));
+    }
     sp_pool_leave(entrance);
+    if (!status)
+        sp_idle_start(NULL);
     return status;
 }

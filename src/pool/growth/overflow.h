@@ -16,9 +16,6 @@ typedef struct sp_overflow {
     sp_paging_t paging; /* of chunks in host memory */
 } sp_overflow_t;
 
-/* The option, in bytes. */
-uint64_t sp_overflow_limit(const sp_pool_t *pool);
-
 /*
  * For before the pool grows, with the turn to grow. Pages need a witness (context/witness.h), for
  * which a full device would have no room.

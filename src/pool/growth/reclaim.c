@@ -62,7 +62,8 @@ static void end_empty_spaces(sp_pool_t *pool)
     sp_pool_lock(pool);
     bool has_spaces = pool->pages.spaces != NULL;
     sp_pool_unlock(pool);
-    if (!has_spaces)
+    /* Overflow will need the witness just when the device has no room for one. */
+    if (!has_spaces && (!sp_allowance_for_overflow(pool) || pool->slabs.pass_through))
         sp_witness_dismiss(pool);
     sp_unlock(&pool->turns.grow, SP_RANK_GROW_TURN);
 }
@@ -173,7 +174,7 @@ bool sp_reclaim_for_others(const sp_pool_t *spared)
         sp_lock(&pool->turns.reclaim, SP_RANK_RECLAIM_TURN);
         sp_unlock(&pool->turns.reclaim, SP_RANK_RECLAIM_TURN);
         if (releasable_bytes(pool))
-            sp_reclaim_trim(pool, (sp_shrink_t){.last_resort = true}, true);
+            sp_reclaim_trim(pool, SP_SHRINK_FOR_ROOM, true);
     }
     return any;
 }

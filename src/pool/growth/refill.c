@@ -201,7 +201,7 @@ static streampool_status_t make_room_unlocking(sp_pool_t *pool)
     sp_pool_unlock(pool);
     sp_scrap_free_all(pool);
     sp_pool_lock(pool);
-    return sp_shrink_unlocking(pool, (sp_shrink_t){.last_resort = true});
+    return sp_shrink_unlocking(pool, SP_SHRINK_FOR_ROOM);
 }
 
 /* The slab's size was within the allowance, but other threads may have used that up meanwhile. */

@@ -85,7 +85,7 @@ static const char *advice(sp_pool_t *pool, const streampool_stats_t *stats, uint
 
 static const char *overflow_advice(const sp_pool_t *pool)
 {
-    return sp_overflow_limit(pool)
+    return sp_allowance_for_overflow(pool)
                ? "The host memory of overflow_size had no room either"
                : "With overflow_size set, such a block would go to host memory, which is slower";
 }

@@ -59,11 +59,10 @@ static streampool_status_t return_chunks_unlocking(sp_pool_t *pool, sp_shrink_t 
     return unmap_unlocking(pool, chunks, overflow);
 }
 
-/* Host memory is slow to map again, and a last resort is only after room on the device. */
 static streampool_status_t return_pages_unlocking(sp_pool_t *pool, sp_shrink_t plan)
 {
     streampool_status_t status =
-        plan.last_resort ? STREAMPOOL_SUCCESS : return_chunks_unlocking(pool, plan, true);
+        plan.overflow_stays ? STREAMPOOL_SUCCESS : return_chunks_unlocking(pool, plan, true);
     return status ? status : return_chunks_unlocking(pool, plan, false);
 }
 

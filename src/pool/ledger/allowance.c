@@ -24,6 +24,11 @@ void sp_allowance_read_options(sp_pool_t *pool)
     allowance->step = sp_option_bytes(SP_OPTION_SLAB_SIZE, pool->device_bytes);
 }
 
+uint64_t sp_allowance_for_overflow(const sp_pool_t *pool)
+{
+    return sp_option_bytes(SP_OPTION_OVERFLOW_SIZE, pool->device_bytes);
+}
+
 uint64_t sp_allowance_room(const sp_pool_t *pool)
 {
     return sp_less(sp_allowance_could_have(&pool->allowance), sp_totals_on_device(pool));

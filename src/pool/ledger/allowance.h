@@ -42,6 +42,9 @@ static inline uint64_t sp_allowance_could_have(const sp_allowance_t *allowance)
 /* How many more bytes the limit and the device would allow. */
 uint64_t sp_allowance_room(const sp_pool_t *pool);
 
+/* The overflow_size option, in bytes. Needs no lock. */
+uint64_t sp_allowance_for_overflow(const sp_pool_t *pool);
+
 /* Whether this many more bytes may be in wide chunks. */
 bool sp_allowance_covers_wide(const sp_pool_t *pool, uint64_t bytes);
 

@@ -119,3 +119,24 @@ streampool_status_t sp_cut_from_idle(sp_refill_t *refill, sp_slab_t *slab)
         sp_slab_regain_first(refill->pool, slab->first);
     return status;
 }
+
+streampool_status_t sp_cut_overflow(sp_refill_t *refill)
+{
+    sp_pool_t *pool = refill->pool;
+    sp_range_t *block = NULL;
+    streampool_status_t status = sp_reserve_take_overflow(pool, refill->shape, &block);
+    if (status)
+        return status;
+    if (!sp_map_insert(block) || !sp_use_mark_overflow(block)) {
+        sp_reserve_put(pool, block);
+        return SP_FAIL_HOST_MEMORY();
+    }
+    if (refill->arena)
+        sp_arena_lock_and_account(refill->arena);
+    refill->address = sp_origin_issue(refill->origin, block, refill->shape.size);
+    if (refill->arena)
+        sp_arena_account_and_unlock(refill->arena);
+    sp_reserve_note_low_mark(pool);
+    sp_totals_note_peak(pool, pool->totals.cached_in_arenas);
+    return STREAMPOOL_SUCCESS;
+}

@@ -42,4 +42,7 @@ streampool_status_t sp_cut(sp_refill_t *refill);
 /* The same after splitting an idle slab, whatever the allowance says. */
 streampool_status_t sp_cut_from_idle(sp_refill_t *refill, sp_slab_t *slab);
 
+/* From the reserve's host memory, where the others do not look. */
+streampool_status_t sp_cut_overflow(sp_refill_t *refill);
+
 #endif

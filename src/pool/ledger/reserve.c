@@ -108,28 +108,11 @@ streampool_status_t sp_reserve_issue(sp_pool_t *pool, sp_shape_t shape, bool las
     return STREAMPOOL_SUCCESS;
 }
 
-streampool_status_t sp_reserve_issue_overflow(sp_origin_t *origin, sp_shape_t shape,
-                                              uint64_t *address)
+streampool_status_t sp_reserve_take_overflow(sp_pool_t *pool, sp_shape_t shape, sp_range_t **block)
 {
-    sp_pool_t *pool = origin->pool;
     SP_ASSERT_LOCKED(pool);
     sp_offer_t offer = {&pool->pages.free[SP_TIER_OVERFLOW], SP_TIER_FINE, false};
-    sp_range_t *block = NULL;
-    streampool_status_t status = carve(pool, offer, shape, sp_cache_round(shape.size), &block);
-    if (status)
-        return status;
-    if (!sp_map_insert(block) || !sp_use_mark_overflow(block)) {
-        sp_reserve_put(pool, block);
-        return SP_FAIL_HOST_MEMORY();
-    }
-    if (origin->arena)
-        sp_arena_lock_and_account(origin->arena);
-    *address = sp_origin_issue(origin, block, shape.size);
-    if (origin->arena)
-        sp_arena_account_and_unlock(origin->arena);
-    sp_reserve_note_low_mark(pool);
-    sp_totals_note_peak(pool, pool->totals.cached_in_arenas);
-    return STREAMPOOL_SUCCESS;
+    return carve(pool, offer, shape, sp_cache_round(shape.size), block);
 }
 
 /* ---- The low mark ---- */

@@ -51,9 +51,8 @@ void sp_reserve_settle(sp_pool_t *pool, sp_range_t *range);
 streampool_status_t sp_reserve_issue(sp_pool_t *pool, sp_shape_t shape, bool last_resort,
                                      uint64_t *address);
 
-/* The same from the reserve's host memory, for the origin's stream. */
-streampool_status_t sp_reserve_issue_overflow(sp_origin_t *origin, sp_shape_t shape,
-                                              uint64_t *address);
+/* Takes a range for a block out of the reserve's host memory. */
+streampool_status_t sp_reserve_take_overflow(sp_pool_t *pool, sp_shape_t shape, sp_range_t **block);
 
 /*
  * Splits an idle slab for a block and returns the slab, if the allowance lets it and the slab is
