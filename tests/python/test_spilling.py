@@ -16,6 +16,7 @@ import dask.array as da
 import numpy
 import pytest
 from distributed import Future, Worker, get_worker, wait
+from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 
 import driver
 import kits
@@ -23,6 +24,8 @@ import streampool
 from clusters import cluster, on_second_thread, submit, until, violations
 from driver import MIB
 from streampool import DeviceBuffer, _native
+from streampool.dask import purity, spilling
+from streampool.dask.spilled import Downloads, spill
 
 kit = kits.Buffers()
 SIZE = 2 * MIB
@@ -39,7 +42,8 @@ def use_arrays():
 
 @pytest.fixture(scope="module")
 def workers():
-    settings = {"streampool.max-size": POOL}
+    """Dask's profiler would keep a spilled result alive for a moment, in a task's frames."""
+    settings = {"streampool.max-size": POOL, "distributed.worker.profile.enabled": False}
     if driver.SIMULATED:
         settings["streampool.frameworks"] = []
     with (
@@ -197,6 +201,55 @@ def test_views_go_with_their_array_and_share_one_copy(client):
         assert (submit(client, lambda x: x.get(), each).result() == view(make())).all()
 
 
+def test_a_small_view_keeps_its_order(client):
+    whole = submit(client, lambda: use_arrays().asarray(numpy.arange(4096).reshape(64, 64)))
+    view = submit(client, lambda x: x.T[:, :9], whole)
+    wait(view)
+    crowd_out(client)
+    is_fortran, values = submit(client, lambda x: (x.flags.f_contiguous, x.get()), view).result()
+    assert is_fortran
+    assert (values == numpy.arange(4096).reshape(64, 64).T[:, :9]).all()
+
+
+def test_temporaries_at_one_address_are_not_taken_for_each_other(pool):
+    class Copied:
+        def __init__(self, byte):
+            self.byte = byte
+
+    cuda_serialize.register(Copied, lambda each: ({}, [kit.filled(MIB, each.byte)]))
+    cuda_deserialize.register(Copied, lambda _, frames: kit.bytes_in(frames[0]))
+    on_host = spill([Copied(1), Copied(2)], Downloads())
+    assert on_host.restore() == [{1}, {2}]
+
+
+def test_a_result_whose_pickling_needs_the_device_holds_up_no_other(client):
+    class Hungry:
+        def __init__(self):
+            self.array = kit.filled(SIZE, 1)
+
+        def __getstate__(self):
+            return DeviceBuffer(POOL)
+
+    hungry = submit(client, Hungry)
+    wait(hungry)
+    made = fill(client, 8)
+    assert spilled(client, hungry, made[0]) == [False, True]
+    assert_intact(client, made)
+
+
+def test_a_result_that_a_task_has_borrowed_keeps_a_later_change(client):
+    def borrow_and_change():
+        array = get_worker().data[key]
+        get_worker().data.spill(POOL)
+        driver.fill(array.ptr, SIZE, 9)
+
+    (made,) = fill(client, 1)
+    key = made.key
+    submit(client, borrow_and_change).result()
+    assert submit(client, kit.bytes_in, made).result() == {9}
+    crowd_out(client)
+
+
 def test_a_result_that_a_task_has_changed_in_place_keeps_the_change(client):
     (made,) = fill(client, 1)
     crowd_out(client)
@@ -227,15 +280,17 @@ def test_an_incoming_transfer_spills(client):
 
 
 def test_a_result_goes_from_host_to_host_between_full_devices(client):
-    made = fill(client, 3)
+    made, on_host = fill(client, 3), submit(client, list)
+    wait(on_host)
     with pool_taken(client, 0), pool_taken(client, 1):
         client.cluster.scheduler.loop.add_callback(
             client.cluster.scheduler.request_acquire_replicas,
             sorted(client.nthreads())[1],
-            [each.key for each in made],
+            [each.key for each in (*made, on_host)],
             stimulus_id="test",
         )
         until(lambda: all(spilled(client, *made, worker=1)))
+    assert spilled(client, on_host, worker=1) == [False]
     assert_intact(client, made, worker=1)
 
 
@@ -316,15 +371,49 @@ def test_past_the_pinned_pools_cap_results_go_to_ordinary_memory(client):
 # ---- Tasks that want more than there is ----
 
 
-def test_tasks_that_fit_only_one_at_a_time_all_finish(client):
-    def grow(byte):
-        first = kit.filled(2 * SIZE, byte)
-        time.sleep(0.1)  # until the others have their first halves too
-        return kit.bytes_in(first) | kit.bytes_in(kit.filled(4 * SIZE, byte))
+def grow(byte):
+    first = kit.filled(2 * SIZE, byte)
+    time.sleep(0.1)  # until the others have their first halves too
+    return kit.bytes_in(first) | kit.bytes_in(kit.filled(4 * SIZE, byte))
 
+
+def test_pure_tasks_that_fit_only_one_at_a_time_all_finish(client):
+    def take_for_pure(is_pure):
+        spilling.is_pure = is_pure
+
+    on(client, 0, take_for_pure, lambda _: True)
     grown = [submit(client, grow, byte) for byte in range(4)]
     assert client.gather(grown) == [{byte} for byte in range(4)]
+    on(client, 0, take_for_pure, purity.is_pure)
     assert on(client, 0, figure, "waited_seconds") > 0
+
+
+def test_a_task_that_may_change_its_input_runs_again_only_if_it_has_retries(client):
+    def count_and_grow(calls, byte):
+        calls.append(byte)
+        return grow(byte)
+
+    lists = [submit(client, list) for _ in range(4)]
+    grown = [submit(client, count_and_grow, calls, byte) for byte, calls in enumerate(lists)]
+    wait(grown)
+    assert client.gather(lists) == [[0], [1], [2], [3]]
+    assert any(each.status == "finished" for each in grown)
+    assert all(isinstance(each.exception(), MemoryError | None) for each in grown)
+    with dask.annotate(retries=9):
+        grown = [submit(client, grow, byte) for byte in range(4)]
+    assert client.gather(grown) == [{byte} for byte in range(4)]
+
+
+def test_only_the_collections_own_functions_count_as_pure():
+    def are_pure(collection):
+        (optimised,) = dask.optimize(collection)
+        return all(map(purity.is_pure, dict(optimised.dask).values()))
+
+    x = da.random.default_rng(1).random((8, 8), chunks=4)
+    assert all(map(are_pure, [x.sum(), (x + x.T).std(axis=0), x @ x, x.rechunk((8, 2))[::2]]))
+    assert not are_pure((x + 1).map_blocks(lambda block: block).sum())
+    assert not are_pure(da.reduction(x, numpy.sum, lambda part, **_: part.sum(), dtype=float))
+    assert not are_pure(dask.delayed([]).append(1))
 
 
 def test_tasks_that_can_never_fit_all_fail(client):

@@ -13,7 +13,7 @@ from distributed.protocol.serialize import deserialize, families
 from distributed.worker_state_machine import GatherDepFailureEvent, GatherDepSuccessEvent
 
 from streampool.dask.frames import InTransit
-from streampool.dask.spilled import Deferred, Downloads, spill
+from streampool.dask.spilled import Deferred, Downloads, is_out_of_memory, spill
 
 _deferred: ContextVar[list[Deferred] | None] = ContextVar("deferred", default=None)
 """During a fetch, what stands in for the parts that found no room."""
@@ -30,21 +30,24 @@ def _load_or_defer(loads: Callable[..., Any], header: dict[str, Any], frames: li
     if (deferred := _deferred.get()) is None:
         return loads(header, frames)
     if not any(isinstance(frame, InTransit) for frame in frames):
+        token = _deferred.set(None)  # so an object is deferred whole, and never a part of it
         try:
             return loads(header, frames)
         except Exception as error:
-            if not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
+        finally:
+            _deferred.reset(token)
     deferred.append(Deferred(deserialize, header, list(frames)))
     return deferred[-1]
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch's error is no MemoryError, and Numba's is known only by its cause."""
-    return any(
-        isinstance(each, MemoryError) or type(each).__name__ == "OutOfMemoryError"
-        for each in (error, error.__cause__)
-    )
+def _has_deferred(value: object) -> bool:
+    """Dask deserialises the members of plain collections one by one."""
+    members = value.values() if isinstance(value, dict) else value
+    if type(value) in (dict, list, set, tuple):
+        return any(map(_has_deferred, members))  # type: ignore[arg-type]
+    return isinstance(value, Deferred)
 
 
 async def fetch(gather_dep: Callable[[], Awaitable[Any]]) -> Any:
@@ -55,7 +58,9 @@ async def fetch(gather_dep: Callable[[], Awaitable[Any]]) -> Any:
         return event
     deferred.clear()  # a comm that was read meanwhile keeps a copy of this context
     try:
-        event.data = {key: spill(value, Downloads()) for key, value in event.data.items()}
+        for key, value in event.data.items():
+            if _has_deferred(value):
+                event.data[key] = spill(value, Downloads())
     except Exception as error:
         return GatherDepFailureEvent.from_exception(
             error,

@@ -10,6 +10,7 @@ Any thread may call. `_store_lock` comes before `_lock`, and nothing slow is don
 import collections
 import dataclasses
 import logging
+import sys
 import threading
 from collections.abc import Collection, Hashable, Iterable, Iterator, MutableMapping
 from contextvars import ContextVar
@@ -22,7 +23,7 @@ from streampool import LEGACY_STREAM, Error, _native
 from streampool._memory import record_block_use
 from streampool.dask.contents import Blocks, blocks_in
 from streampool.dask.host import HostLimit
-from streampool.dask.spilled import Deferred, Downloads, Spilled, spill
+from streampool.dask.spilled import Deferred, Downloads, Spilled, is_out_of_memory, spill
 
 logger = logging.getLogger("distributed.worker")
 
@@ -172,6 +173,7 @@ class Results(MutableMapping[Any, Any]):
 
     def _note_stored(self, key: Hashable, value: object) -> None:
         self._stored[key] = object()
+        self.counts.off_device_bytes -= self._spilled.pop(key, 0)
         if isinstance(value, Spilled):
             self._spilled[key] = value.nbytes
             self.counts.off_device_bytes += value.nbytes
@@ -232,9 +234,15 @@ class Results(MutableMapping[Any, Any]):
         value = self._copy_back(spilled)
         blocks = blocks_in(value)
         with self._store_lock:
-            if blocks and self._stored.get(key) is version:
+            if self._stored.get(key) is not version:
+                return value
+            if blocks:
                 self._admit(key, value, blocks)
                 self._remove_stored(key)
+            else:
+                self._store[key] = value
+                with self._lock:
+                    self._note_stored(key, value)
         return value
 
     # ---- Spilling ----
@@ -245,7 +253,9 @@ class Results(MutableMapping[Any, Any]):
         Returns whether any has left the device meanwhile, on this thread or another.
         """
         before, moved = self.counts.spills, 0
-        while moved < size and (group := self._choose(self._residents)):
+        tried: set[Hashable] = set()
+        while moved < size and (group := self._choose(self._residents, but=tried)):
+            tried.update(group)
             spills = self.counts.spills
             if not self._move_to_host(group):
                 break
@@ -260,11 +270,13 @@ class Results(MutableMapping[Any, Any]):
             )
             return self.counts.spills != before
 
-    def _choose(self, keys: Iterable[Hashable]) -> dict[Hashable, _Resident]:
+    def _choose(
+        self, keys: Iterable[Hashable], but: Collection[Hashable] = ()
+    ) -> dict[Hashable, _Resident]:
         """The first of these results that can go, with its views: alone it would free nothing."""
         with self._lock:
             for key in keys:
-                if key not in self._residents:
+                if key in but or key not in self._residents:
                     continue
                 sharers = self._sharers[self._residents[key].block[0]]
                 if all(map(self._can_go, sharers)):
@@ -276,7 +288,9 @@ class Results(MutableMapping[Any, Any]):
 
     def _can_go(self, key: Hashable) -> bool:
         resident = self._residents[key]
-        return not (key in self._uses or resident.is_leaving or resident.is_stuck)
+        # A borrower that still has the result may yet change it. Two references are ours.
+        is_borrowed = resident.is_lent and sys.getrefcount(resident.value) > 2
+        return not (key in self._uses or resident.is_leaving or resident.is_stuck or is_borrowed)
 
     def _move_to_host(self, group: dict[Hashable, _Resident]) -> bool:
         """Returns False if the host or this thread can take no more. Such results stay."""
@@ -311,7 +325,7 @@ class Results(MutableMapping[Any, Any]):
         with self._store_lock:
             if not can_leave():
                 return
-            for address in resident.blocks if resident.is_lent else ():
+            for address in blocks_in(resident.value) if resident.is_lent else ():
                 if address > 0:  # the legacy stream follows every thread's default stream
                     record_block_use(address, LEGACY_STREAM)
             try:
@@ -354,10 +368,11 @@ class Results(MutableMapping[Any, Any]):
 def _try_to_spill(key: Hashable, resident: _Resident, downloads: Downloads) -> Spilled | None:
     try:
         return spill(resident.value, downloads)
-    except (MemoryError, BlockingIOError, Error):
-        raise  # no fault of the result's
     except Exception as error:
-        resident.is_stuck = True
+        is_short = is_out_of_memory(error)  # the result's own pickling may allocate
+        if isinstance(error, BlockingIOError | Error) and not is_short:
+            raise  # no fault of the result's
+        resident.is_stuck = not is_short
         # Dask keeps its log's records, and the error itself would keep the result.
         logger.warning("streampool keeps %r on the device: %s", key, repr(error))
         return None

@@ -29,7 +29,7 @@ class Answer:
     users: Others = dataclasses.field(default_factory=Others)
 
     def to_message(self) -> list[Any]:
-        return [self.made_room, self.users.any_running, list(self.users.waiting_since)]
+        return [self.made_room, self.users.any_running, list(self.users.waiting)]
 
 
 class Siblings:
@@ -49,7 +49,7 @@ class Siblings:
                 continue
             if made_room:
                 return Answer(made_room=True)
-            users |= Others(any_running, tuple(waiting))
+            users |= Others(any_running, tuple(map(tuple, waiting)))
         return Answer(users=users)
 
     async def _list(self) -> list[str]:

@@ -6,7 +6,7 @@ Taking CuPy's and PyTorch's arrays apart allocates nothing on the device, which 
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
 import numpy
@@ -14,6 +14,7 @@ from dask.sizeof import sizeof
 from distributed.protocol.cuda import cuda_dumps, cuda_loads
 from distributed.protocol.serialize import dask_deserialize, dask_serialize
 
+from _streampool_hosts import loaded
 from streampool import PER_THREAD_STREAM, DeviceBuffer, _native
 from streampool._memory import find_block
 from streampool.dask.contents import has_device_frames, is_a
@@ -21,6 +22,14 @@ from streampool.dask.frames import InTransit, Kind
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 """What pickle calls, with which arguments, to make an object again."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch's error is no MemoryError, and Numba's is known only by its cause."""
+    return any(
+        isinstance(each, MemoryError) or type(each).__name__ == "OutOfMemoryError"
+        for each in (error, error.__cause__)
+    )
 
 
 def _bytes_of(data: Any) -> Any:
@@ -78,8 +87,11 @@ class Downloads:
         """`shared` is the address and the size of a block that several results lie in."""
         self._shared = shared
         self._made: dict[tuple[int, int], memoryview] = {}
+        self._owners: list[object] = []
 
-    def get(self, address: int, size: int) -> memoryview:
+    def get(self, owner: object, address: int, size: int) -> memoryview:
+        """The owner is kept. Were it a temporary, the next one could have its address."""
+        self._owners.append(owner)
         start, length = self._shared or (0, 0)
         if not start <= address <= address + size <= start + length:
             start, length = address, size
@@ -107,9 +119,9 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, memoryview) and value.format == "B" and value.ndim == 1:
             return memoryview, (_beside(value),)
         if isinstance(value, DeviceBuffer):
-            return _buffer, (self._bytes(value.ptr, value.nbytes),)
+            return _buffer, (self._bytes(value, value.ptr, value.nbytes),)
         if is_a(value, "rmm", "DeviceBuffer"):
-            return _rmm_buffer, (self._bytes(value.ptr, value.size),)
+            return _rmm_buffer, (self._bytes(value, value.ptr, value.size),)
         if is_a(value, "cupy", "ndarray") and value.size and find_block(value.data.ptr):
             return _take_array_apart(value, self._downloads)
         if is_a(value, "torch", "Tensor") and value.is_cuda:
@@ -117,20 +129,20 @@ class _Pickler(cloudpickle.Pickler):
         if is_a(value, "torch", "TypedStorage") and value._untyped_storage.is_cuda:
             return _typed_storage, (value._untyped_storage, value.dtype)
         if is_a(value, "torch", "UntypedStorage") and value.is_cuda:
-            return _storage, (self._bytes(value.data_ptr(), value.nbytes()), value.device)
+            return _storage, (self._bytes(value, value.data_ptr(), value.nbytes()), value.device)
         if has_device_frames(value):
             header, frames = cuda_dumps(value)
             return cuda_loads, (header, [self._frame(frame) for frame in frames])
         return super().reducer_override(value)
 
-    def _bytes(self, address: int, size: int) -> pickle.PickleBuffer:
-        return _beside(self._downloads.get(address, size))
+    def _bytes(self, owner: object, address: int, size: int) -> pickle.PickleBuffer:
+        return _beside(self._downloads.get(owner, address, size))
 
     def _frame(self, frame: Any) -> Any:
         interface = getattr(frame, "__cuda_array_interface__", None)
         if interface is None or is_a(frame, "rmm", "DeviceBuffer"):
             return frame
-        copy = self._bytes(interface["data"][0] or 0, frame.nbytes)
+        copy = self._bytes(frame, interface["data"][0] or 0, frame.nbytes)
         return Deferred(_buffer, copy)
 
 
@@ -160,13 +172,14 @@ def _download_span(array: Any, downloads: Downloads) -> tuple[memoryview, int]:
     lengths, strides = array.shape, array.strides
     reaches = [(length - 1) * stride for length, stride in zip(lengths, strides, strict=True)]
     offset = -sum(reach for reach in reaches if reach < 0)
-    return downloads.get(array.data.ptr - offset, sum(map(abs, reaches)) + array.itemsize), offset
+    size = sum(map(abs, reaches)) + array.itemsize
+    return downloads.get(array, array.data.ptr - offset, size), offset
 
 
-def pack_on_host(array: Any, downloads: Downloads) -> Any:
-    """A C-contiguous NumPy copy of a CuPy array. Its elements are plain bytes."""
+def pack_on_host(array: Any, downloads: Downloads, order: Literal["C", "K"] = "C") -> Any:
+    """A contiguous NumPy copy of a CuPy array. Its elements are plain bytes."""
     data, offset = _download_span(array, downloads)
-    return numpy.ndarray(array.shape, f"V{array.itemsize}", data, offset, array.strides).copy()
+    return numpy.ndarray(array.shape, f"V{array.itemsize}", data, offset, array.strides).copy(order)
 
 
 def _take_array_apart(array: Any, downloads: Downloads) -> Recipe:
@@ -174,22 +187,28 @@ def _take_array_apart(array: Any, downloads: Downloads) -> Recipe:
     data, offset = _download_span(array, downloads)
     strides = array.strides
     if 2 * array.nbytes < memoryview(data.obj).nbytes:
-        data = pack_on_host(array, downloads)
-        offset, strides = 0, data.strides
+        packed = pack_on_host(array, downloads, "K")
+        data, offset, strides = packed.ravel("K").data, 0, packed.strides
     layout = array.shape, array.dtype, offset, strides
-    return _array, (type(array), _beside(data), array.data.device_id, *layout)
+    plain = Deferred(_array, _beside(data), array.data.device_id, *layout)
+    if type(array) is loaded("cupy").ndarray:
+        return plain.__reduce__()
+    return _as_subclass, (plain, type(array), getattr(array, "__dict__", {}))
 
 
-def _array(
-    kind: Any, data: Any, device: int, shape: Any, dtype: Any, offset: int, strides: Any
-) -> Any:
+def _as_subclass(array: Any, kind: type, attributes: dict[str, Any]) -> Any:
+    view = array.view(type=kind)
+    getattr(view, "__dict__", {}).update(attributes)
+    return view
+
+
+def _array(data: Any, device: int, shape: Any, dtype: Any, offset: int, strides: Any) -> Any:
     import cupy
 
     with cupy.cuda.Device(device), cupy.cuda.Stream.ptds:
         memory = cupy.cuda.alloc(memoryview(data).nbytes)
         _upload(memory.ptr, data)
-    array = cupy.ndarray(shape, dtype, memory + offset, strides)
-    return array if kind is cupy.ndarray else array.view(type=kind)
+    return cupy.ndarray(shape, dtype, memory + offset, strides)
 
 
 # ---- PyTorch ----
@@ -197,7 +216,7 @@ def _array(
 
 def _take_tensor_apart(tensor: Any) -> Recipe:
     """PyTorch's own recipe leads to the storage, but leaves out all that autograd has added."""
-    if not tensor.is_leaf or tensor._backward_hooks:
+    if not tensor.is_leaf or tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
         raise pickle.PicklingError("a tensor would lose its autograd graph or its hooks")
     return _tensor, (*tensor.__reduce_ex__(5), tensor.grad)
 

@@ -8,10 +8,11 @@ running. Only a task's own thread can take the last two, since they need the eve
 import asyncio
 import contextlib
 import dataclasses
+import functools
+import gc
 import logging
 import threading
 import time
-import traceback
 from collections.abc import Awaitable, Callable, Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -23,9 +24,11 @@ from distributed.utils import run_in_executor_with_context
 from distributed.worker_state_machine import ExecuteFailureEvent, RescheduleEvent
 from tornado.ioloop import PeriodicCallback
 
+from _streampool_hosts import RMM_CACHES, loaded, rmm_resources
 from streampool import _native, _shortage, pinned_stats, pools, stats
 from streampool._memory import trim_device, trim_pinned
 from streampool.dask import arrivals, siblings
+from streampool.dask.purity import is_pure
 from streampool.dask.results import Results, sending
 from streampool.dask.waiting import Line, Others, User
 from streampool.dask.wrapping import wrap
@@ -38,6 +41,11 @@ _LARGEST_BATCH = 256 * _MIB
 _LARGEST_CHUNK = 32 * _MIB  # of the pool's pages
 _WATCH_MILLISECONDS = 500
 _IDLE_SECONDS = 60  # after this long with no spill or restore, idle pinned memory is unpinned
+
+_NO_RERUN = (
+    "%r ran out of memory beside other tasks, and might fit alone. If it changes none of its "
+    "inputs, give it `retries`. Otherwise use fewer threads"
+)
 
 # The workers of one process share its pool.
 _line = Line()
@@ -61,6 +69,7 @@ class Spiller:
         self._next_look = 0  # the results' size past which the device's headroom is looked at
         self._last_move = (0, 0.0)  # the number of spills and restores, and since when
         self._reruns = 0
+        self._remedy, self._is_remedy = contextlib.ExitStack(), False
         self._attach(undo)
 
     def _attach(self, undo: contextlib.ExitStack) -> None:
@@ -71,7 +80,8 @@ class Spiller:
         undo.callback(setattr, results, "is_on", False)
         _spillers.append(self)
         undo.callback(_spillers.remove, self)
-        undo.enter_context(_shortage.remedy(self._on_shortage))
+        undo.enter_context(self._remedy)
+        self._offer_remedy()
         undo.enter_context(wrap(worker, "execute", self._execute))
         undo.enter_context(wrap(worker, "gather_dep", self._fetch))
         get_data = worker.handlers["get_data"]
@@ -101,7 +111,11 @@ class Spiller:
         inputs = [
             each.key for each in task.dependencies if each.key not in self._worker.state.actors
         ]
-        user = User(is_task=True, will_end=lambda: task.state != "long-running")
+        user = User(
+            is_task=True,
+            will_end=lambda: task.state != "long-running",
+            can_run_again=functools.cache(lambda: is_pure(task.run_spec)),
+        )
         _task.set(user)
         self._end_use_once_stored(user, inputs)
         present = [each for each in inputs if each in self._results]
@@ -118,7 +132,11 @@ class Spiller:
                     self._results.follow_event_loop()
                 if not (user.gave_way and isinstance(event, ExecuteFailureEvent)):
                     return event
-                _drop_locals(event.exception and event.exception.data)
+                if not user.can_run_again():
+                    logger.warning(_NO_RERUN, key)
+                    return event
+                del event
+                gc.collect()  # a failed task's temporaries lie in cycles with its exceptions
             logger.info("%r gave way to older tasks for want of memory, and will run again", key)
             self._end_use(user, inputs)
             self._reruns += 1
@@ -179,21 +197,30 @@ class Spiller:
 
     # ---- Shortages ----
 
+    def _offer_remedy(self) -> None:
+        """Under RMM's lock, even the handler's wait for the GIL could last for ever."""
+        if _is_under_rmm_cache():
+            self._remedy.close()
+            self._is_remedy = False
+        elif not self._is_remedy:
+            self._remedy.enter_context(_shortage.remedy(self._on_shortage))
+            self._is_remedy = True
+
     def _on_shortage(self, size: int) -> bool:
         unused, most = _native.device_memory()
-        if size > most:
+        if size > most or _is_under_rmm_cache():
             return False
         is_device_short = unused < size + 2 * _MIB  # or else max_size is what has been reached
         if is_device_short:
             self._next_look = 0
         user = _task.get()
-        if user and user.gave_way:
-            return False
         if any(each._spill_for(size) for each in list(_spillers)):
             if user:
                 user.was_alone = False
             return True
-        if not user or user not in _line or threading.get_ident() == self._loop_thread:
+        if not user or user.gave_way or user not in _line:
+            return False
+        if threading.get_ident() == self._loop_thread:
             return False
         answer = self._ask_siblings(user, size) if is_device_short else siblings.Answer()
         return answer.made_room or _line.wait(user, answer.users)
@@ -250,6 +277,7 @@ class Spiller:
 
     async def _watch(self) -> None:
         """Dask would pause a worker for pinned memory that holds nothing any more."""
+        self._offer_remedy()
         self._next_look = min(self._next_look, self._results.device_bytes)
         if self._results.device_bytes > self._mark:
             await self._off_loop(self._keep_marks)
@@ -270,19 +298,17 @@ def _has_first_device() -> bool:
     return any(pool.device == 0 for pool in pools())
 
 
-def _drop_locals(error: Any) -> None:
-    """A failed task's temporaries lie in cycles with its exceptions."""
-    seen = set()
-    while isinstance(error, BaseException) and id(error) not in seen:
-        seen.add(id(error))
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__
+def _is_under_rmm_cache() -> bool:
+    """Such a cache grows with its lock held, and a spill would free into the cache."""
+    resources = rmm_resources() if loaded("rmm") else []
+    return any(type(each).__name__.startswith(RMM_CACHES) for each in resources)
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Dask reports a failure of a task that has only given way."""
     user = _task.get()
-    return not (user and user.gave_way and str(record.msg).startswith("Compute Failed"))
+    will_run_again = user and user.gave_way and user.can_run_again()
+    return not (will_run_again and str(record.msg).startswith("Compute Failed"))
 
 
 def _refuse_sibling(slot: object, size: int) -> list[Any]:

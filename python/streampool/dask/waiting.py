@@ -1,14 +1,15 @@
 """What a task does when memory is short and nothing is left to spill.
 
 The memory is then with other tasks and with transfers, which will end. So the task waits, and no
-new one starts meanwhile. If all the others wait too, the youngest gives way: its allocation fails,
-it runs again later, and for a while fewer tasks run at a time. The oldest never gives way, so it
-finishes, or fails once it is alone.
+new one starts meanwhile. If all the others wait too, one gives way: its allocation fails, and for a
+while fewer tasks run at a time. That is the youngest of those that can run again, or else of all.
+The last one never gives way, so it finishes, or fails once it is alone.
 """
 
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import gc
 import threading
 import time
@@ -23,17 +24,26 @@ _RETRY_SECONDS = 0.01  # for a task that has waited to try again, before a new o
 _NARROW_SECONDS = 5.0
 
 
+Rank = tuple[bool, float]
+"""Of the tasks that wait, the one with the highest gives way."""
+
+
 @dataclasses.dataclass(eq=False)
 class User:
     """A task or a transfer, for as long as it holds device memory."""
 
     is_task: bool = False
     will_end: Callable[[], bool] = lambda: True  # a task that has seceded may never
+    can_run_again: Callable[[], bool] = lambda: False
     since: float = dataclasses.field(default_factory=time.monotonic)  # one clock for the host
     waited: float = 0
     is_waiting: bool = False
     was_alone: bool = False
     gave_way: bool = False
+
+    @functools.cached_property
+    def rank(self) -> Rank:
+        return self.can_run_again(), self.since
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,10 +51,10 @@ class Others:
     """The other users of a device."""
 
     any_running: bool = False
-    waiting_since: tuple[float, ...] = ()
+    waiting: tuple[Rank, ...] = ()
 
     def __or__(self, more: "Others") -> "Others":
-        return Others(self.any_running or more.any_running, self.waiting_since + more.waiting_since)
+        return Others(self.any_running or more.any_running, self.waiting + more.waiting)
 
 
 class Line:
@@ -99,7 +109,7 @@ class Line:
             users = [each for each in self._users if each is not user]
         return Others(
             any(not each.is_waiting and each.will_end() for each in users),
-            tuple(each.since for each in users if each.is_waiting),
+            tuple(each.rank for each in users if each.is_waiting),
         )
 
     def wait(self, user: User, elsewhere: Others) -> bool:
@@ -108,7 +118,7 @@ class Line:
         is_alone = others == Others()
         if user.waited > PATIENCE_SECONDS or (is_alone and user.was_alone):
             return False
-        if not (is_alone or others.any_running) and user.since > max(others.waiting_since):
+        if not (is_alone or others.any_running) and user.rank > max(others.waiting):
             user.gave_way = True
             self._most_tasks = max(self._count_tasks() - 1, 1)
             self._narrow_until = time.monotonic() + _NARROW_SECONDS

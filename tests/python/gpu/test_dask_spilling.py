@@ -104,6 +104,9 @@ def before_and_after_a_spill(client, make, describe):
 
 
 def test_cupy_arrays_of_every_layout_come_back(client):
+    class Labelled(cupy.ndarray):
+        pass
+
     def make():
         import cupyx.scipy.sparse
 
@@ -111,11 +114,15 @@ def test_cupy_arrays_of_every_layout_come_back(client):
         record = x.view(numpy.dtype([("a", "i4"), ("b", "f4")]))
         views = [x, x.T, x[::-1, ::3], x[2:], x[:, 7], x[:0], x[1, 1], record]
         spread = cupy.broadcast_to(x[0], (2, 16384))
-        return [*views, x > 5, x * 1j, spread], cupyx.scipy.sparse.eye(99, format="csr")
+        labelled = x.view(type=Labelled)
+        labelled.label = "metres"
+        return [*views, x > 5, x * 1j, spread, labelled], cupyx.scipy.sparse.eye(99, format="csr")
 
     def describe(result):
         arrays = [*result[0], result[1].toarray()]
-        return [(type(each), each.shape, each.dtype, each.get().tobytes()) for each in arrays]
+        return result[0][-1].label, [
+            (type(each).__name__, each.shape, each.dtype, each.get().tobytes()) for each in arrays
+        ]
 
     before, after, spilled = before_and_after_a_spill(client, make, describe)
     assert spilled
