@@ -1,4 +1,4 @@
-"""The manual's tables are whole. Markdown drops or pads a row's cells without a word."""
+"""The manual's tables are whole, and its links lead somewhere. Markdown says nothing of either."""
 
 import re
 
@@ -22,3 +22,16 @@ def width(row):
 def test_rows_are_as_wide_as_their_heading(page):
     ragged = [row for table in tables(page) for row in table if width(row) != width(table[0])]
     assert ragged == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_have_their_targets(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"

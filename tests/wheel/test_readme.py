@@ -5,7 +5,7 @@
 The snippets run in their order, in an empty folder and a new virtual environment. That environment
 also sees the packages of the Python that runs this file, such as CuPy and Dask, and pip takes
 streampool from build/dist and fetches nothing. A block in `sh` is pasted into one shell. One in
-`python` or `c` is a whole program. .ci/run runs the blocks that call the checkout's scripts.
+`python` or `c` is a whole program. .ci/run runs the lines that call the checkout's scripts.
 """
 
 import os
@@ -38,8 +38,9 @@ def snippets():
     """A block with no language, or with `text`, shows output."""
     for block in re.finditer(r"^```(\w*)\n(.*?)^```$", README, re.M | re.S):
         language, text = block.groups()
-        if language not in ("", "text") and not re.search("^scripts/", text, re.M):
+        if language not in ("", "text"):
             line = README.count("\n", 0, block.start()) + 1
+            text = re.sub("(?m)^scripts/.*", "", text)
             yield pytest.param(language, text, id=f"{language} at line {line}")
 
 
@@ -60,6 +61,7 @@ def paste(tmp_path_factory):
     """Runs commands in a shell that has the variables that the last ones left."""
     folder, venv = tmp_path_factory.mktemp("reader"), tmp_path_factory.mktemp("venv")
     shutil.copy(Path(__file__).with_name("my_job.py"), folder)
+    (folder / "build").symlink_to(ROOT / "build")
     site = make_environment(venv)
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     environment |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(ROOT / "build/dist")}
