@@ -252,11 +252,8 @@ static PyObject *memory_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
 {
     size_t unused = 0;
     size_t total = 0;
-    sp_context_t context;
     PyThreadState *saved = PyEval_SaveThread();
-    streampool_status_t status = sp_context_current(&context);
-    if (!status)
-        status = sp_driver_status(sp_driver_open()->memory_info(&unused, &total), "cuMemGetInfo");
+    streampool_status_t status = sp_native_measure(&unused, &total);
     unsigned long long available = status ? 0 : sp_reclaim_obtainable(unused);
     PyEval_RestoreThread(saved);
     return status ? sp_native_raise(status)

@@ -33,6 +33,9 @@ int sp_native_add_downloads(PyObject *module);
 int sp_native_add_shortage(PyObject *module);
 int sp_native_add_streams(PyObject *module);
 
+/* The bytes that the driver has free on the current device, and in all. Needs no GIL. */
+streampool_status_t sp_native_measure(size_t *unused, size_t *total);
+
 /* Copies on the stream, and waits for that. The thread has a context, and need not have the GIL. */
 CUresult sp_native_copy_and_wait(void *to, const void *from, size_t size, CUstream stream);
 

@@ -58,18 +58,24 @@ static PyObject *set_oom_handler(PyObject *Py_UNUSED(module), PyObject *callable
     Py_RETURN_NONE;
 }
 
+streampool_status_t sp_native_measure(size_t *unused, size_t *total)
+{
+    sp_context_t context;
+    streampool_status_t status = sp_context_current(&context);
+    if (status)
+        return status;
+    sp_scope_t scope = sp_context_relax(); /* another thread may be capturing a graph */
+    CUresult result = sp_driver_open()->memory_info(unused, total);
+    sp_context_leave(scope);
+    return sp_driver_status(result, "cuMemGetInfo");
+}
+
 static PyObject *device_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
     size_t unused = 0;
     size_t total = 0;
-    sp_context_t context;
     PyThreadState *saved = PyEval_SaveThread();
-    streampool_status_t status = sp_context_current(&context);
-    if (!status) {
-        sp_scope_t scope = sp_context_relax(); /* another thread may be capturing a graph */
-        status = sp_driver_status(sp_driver_open()->memory_info(&unused, &total), "cuMemGetInfo");
-        sp_context_leave(scope);
-    }
+    streampool_status_t status = sp_native_measure(&unused, &total);
     PyEval_RestoreThread(saved);
     unsigned long long most = sp_min(sp_option_bytes(SP_OPTION_MAX_SIZE, total), total);
     return status ? sp_native_raise(status) : Py_BuildValue("KK", (unsigned long long)unused, most);

@@ -42,11 +42,11 @@ def _load_or_defer(loads: Callable[..., Any], header: dict[str, Any], frames: li
     return deferred[-1]
 
 
-def _has_deferred(value: object) -> bool:
+def _has_deferred(value: Any) -> bool:
     """Dask deserialises the members of plain collections one by one."""
     members = value.values() if isinstance(value, dict) else value
     if type(value) in (dict, list, set, tuple):
-        return any(map(_has_deferred, members))  # type: ignore[arg-type]
+        return any(map(_has_deferred, members))
     return isinstance(value, Deferred)
 
 
