@@ -61,12 +61,7 @@ TEST(says_once_that_nothing_was_intercepted)
                     "nothing was intercepted");
 }
 
-#define ASYNC_PROGRAM                                                                              \
-    " --idle-time never -- python3 -c 'import ctypes as c;"                                        \
-    "d = c.CDLL(\"libcuda.so.1\"); p = c.c_void_p(); d.cuInit(0);"                                 \
-    "d.cuDevicePrimaryCtxRetain(c.byref(p), 0); d.cuCtxSetCurrent(p); "                            \
-    "d.cuMemAlloc_v2(c.byref(p), 1);"                                                              \
-    "[d.cuMemAllocAsync(c.byref(p), 1, None) + d.cuMemFreeAsync(p, None) for _ in range(7)]'"
+#define ASYNC_PROGRAM " tests/cli/traced async"
 
 TEST(says_who_served_the_async_calls_and_blames_no_cache)
 {
@@ -87,15 +82,10 @@ TEST(linked_allocations_are_not_nothing)
     assert_true(!strstr(output, "nothing") && !strstr(output, "no summary"));
 }
 
-/* With no idle thread: ThreadSanitizer cannot start one in a program that was not built for it. */
 TEST(says_when_a_process_gave_no_summary)
 {
-    assert_contains(
-        shell(0, "streampool run --stats --idle-time never -- python3 -c 'import ctypes as c, os;"
-                 "d = c.CDLL(\"libcuda.so.1\"); p = c.c_void_p(); d.cuInit(0);"
-                 "d.cuDevicePrimaryCtxRetain(c.byref(p), 0); d.cuCtxSetCurrent(p);"
-                 "os._exit(d.cuMemAlloc_v2(c.byref(p), c.c_size_t(1)))'"),
-        "1 of the 1 processes that used the pool gave no summary");
+    assert_contains(shell(0, "streampool run --stats tests/cli/traced vanish"),
+                    "1 of the 1 processes that used the pool gave no summary");
 }
 
 TEST(options_reach_the_program)

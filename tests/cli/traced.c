@@ -1,4 +1,4 @@
-/* An unmodified program for tests/cli/trace.c to trace. Its argument names what it does. */
+/* An unmodified program for the tests to run and to trace. Its argument names what it does. */
 #include <cuda.h>
 #include <poll.h>
 #include <pthread.h>
@@ -61,6 +61,14 @@ static void copy_in_a_batch(void)
     CUdeviceptr from[] = {(CUdeviceptr)pinned, block + 2 * MIB};
     check(copy_batch(to, from, (size_t[]){MIB, 2 * MIB}, 2, attributes, (size_t[]){0}, 1, stream));
     check(cuMemFree(block));
+}
+
+static void allocate_in_stream_order(void)
+{
+    for (int i = 0; i < 7; i++) {
+        CUdeviceptr block = 0;
+        check(cuMemAllocAsync(&block, 1, NULL) || cuMemFreeAsync(block, NULL));
+    }
 }
 
 static void *churn(void *unused)
@@ -163,6 +171,10 @@ int main(int argc, char **argv)
         copy();
     if (!strcmp(task, "batch"))
         copy_in_a_batch();
+    if (!strcmp(task, "async"))
+        allocate_in_stream_order();
+    if (!strcmp(task, "vanish"))
+        _exit(0);
     if (!strcmp(task, "threads"))
         churn_in_threads();
     if (!strcmp(task, "cancel"))

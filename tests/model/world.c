@@ -4,10 +4,13 @@
 #include "pool/pool.h"
 
 #include <inttypes.h>
+#include <linux/membarrier.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -228,6 +231,9 @@ outcome_t model_run(plan_t plan)
     outcome_t *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_true(shared != MAP_FAILED);
+    /* A child inherits both. It would wait long for the first, and clear huge pages for nothing. */
+    syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0);
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
