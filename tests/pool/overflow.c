@@ -147,6 +147,8 @@ TEST(plain_and_aligned_blocks_overflow_too)
     assert_int_equal(address_of(aligned) % (8 * MIB), 0);
     assert_ok(streampool_free_sync(plain) || streampool_free(aligned) || streampool_trim(0));
     assert_int_equal(stats().overflow_bytes, 0);
+    assert_ok(streampool_malloc_sync(&plain, 129 * KIB)); /* which has no size class */
+    assert_int_equal(stats().live_bytes, 64 * MIB + 129 * KIB);
 }
 
 TEST(a_block_larger_than_the_device_overflows_from_a_full_device)

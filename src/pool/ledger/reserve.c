@@ -73,13 +73,16 @@ static streampool_status_t carve(sp_pool_t *pool, sp_offer_t offer, sp_shape_t s
 }
 
 /* Plain blocks lie as tightly as the driver's, and so have no size classes. */
+static uint64_t rounded_size(sp_shape_t shape)
+{
+    return shape.plain ? sp_align_up(shape.size, SP_GRAIN) : sp_cache_round(shape.size);
+}
+
 static streampool_status_t take(sp_pool_t *pool, sp_offer_t offer, sp_shape_t shape,
                                 sp_range_t **block)
 {
-    if (!shape.plain)
-        return carve(pool, offer, shape, sp_cache_round(shape.size), block);
-    uint64_t size = sp_align_up(shape.size, SP_GRAIN);
-    sp_slab_t *slab = size > SP_PLAIN_SMALL ? sp_slab_find_idle(pool, size) : NULL;
+    uint64_t size = rounded_size(shape);
+    sp_slab_t *slab = shape.plain && size > SP_PLAIN_SMALL ? sp_slab_find_idle(pool, size) : NULL;
     if (!slab || !sp_allowance_lets_take_whole(pool, shape, slab))
         return carve(pool, offer, shape, size, block);
     return (*block = sp_slab_take_whole(pool, slab, size)) ? STREAMPOOL_SUCCESS
@@ -112,7 +115,7 @@ streampool_status_t sp_reserve_take_overflow(sp_pool_t *pool, sp_shape_t shape, 
 {
     SP_ASSERT_LOCKED(pool);
     sp_offer_t offer = {&pool->pages.free[SP_TIER_OVERFLOW], SP_TIER_FINE, false};
-    return carve(pool, offer, shape, sp_cache_round(shape.size), block);
+    return carve(pool, offer, shape, rounded_size(shape), block);
 }
 
 /* ---- The low mark ---- */
