@@ -46,7 +46,9 @@ static CUresult require_context(void)
 
 static CUresult context_id(CUcontext context, unsigned long long *id)
 {
-    CUresult result = context ? CUDA_SUCCESS : require_context();
+    CUcontext current = NULL;
+    bool is_current = !context || (!real.context_get(&current) && current == context);
+    CUresult result = is_current ? require_context() : CUDA_SUCCESS;
     return result ? result : real.context_id(context, id);
 }
 

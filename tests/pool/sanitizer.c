@@ -268,6 +268,26 @@ TEST(the_quiet_questions_still_reveal_a_reset)
     on_new_thread(allocate_around_a_reset, NULL);
 }
 
+static size_t questions_that_must_fail;
+
+static CUresult count_questions_after_a_reset(const char *function)
+{
+    static bool is_reset;
+    questions_that_must_fail += is_reset && strcmp(function, "cuCtxGetId") == 0;
+    if (strstr(function, "cuDevicePrimaryCtxReset") || strstr(function, "cuDevicePrimaryCtxRetain"))
+        is_reset = strstr(function, "Reset");
+    return CUDA_SUCCESS;
+}
+
+TEST(no_question_is_put_to_a_context_that_was_reset)
+{
+    NEEDS_SIMULATOR();
+    sim_sabotage(count_questions_after_a_reset);
+    on_new_thread(allocate_around_a_reset, NULL);
+    sim_sabotage(NULL);
+    assert_int_equal(questions_that_must_fail, 0);
+}
+
 /* ---- Leaks ---- */
 
 static void *freed_late;
@@ -324,6 +344,7 @@ int main(int argc, char **argv)
         POOL_TEST(any_thread_can_free),
         POOL_TEST(a_slab_that_cannot_fit_is_not_asked_for),
         POOL_TEST(the_quiet_questions_still_reveal_a_reset),
+        POOL_TEST(no_question_is_put_to_a_context_that_was_reset),
         cmocka_unit_test(at_exit_only_the_programs_own_leaks_are_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

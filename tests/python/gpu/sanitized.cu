@@ -164,6 +164,13 @@ int main(int count, char **arguments)
     CHECK(count != 3);
     allocator = arguments[1];
     const std::string scene = arguments[2];
+    if (scene == "first") { /* the allocation comes before any other CUDA call */
+        stream = cudaStreamPerThread;
+        char *block = allocate(100);
+        poke<<<1, 1, 0, stream>>>(block, 99);
+        release(block);
+        CHECK(cudaDeviceSynchronize());
+    }
     CHECK(cudaStreamCreate(&stream));
     if (scene == "faults" || scene == "plain_faults") {
         make_three_faults(scene == "faults");

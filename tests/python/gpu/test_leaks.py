@@ -27,7 +27,7 @@ def test_also_when_a_function_had_the_list(log, job):  # noqa: F811
 def test_cupy_dies_of_its_leak(log):  # noqa: F811
     flags = "--allocators", "--max-size", "244M"
     output = run(*launcher(log, *flags), *LEAKS, "with_cupy", "global", status=1)
-    assert "The largest holders: 160 MiB from leaks.py:" in output
+    assert "The largest holders: 160 MiB from leaks.py:" in output, output
     assert "at the last failed allocation" in assert_leak_is_first(log, "with_cupy")
 
 

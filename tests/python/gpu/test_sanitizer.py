@@ -75,9 +75,10 @@ def test_c_made_right_has_no_report(programs, route):
     assert sanitize(*LEAKS, *programs[route], "right") == []
 
 
+@pytest.mark.parametrize("scene", ["first", "reset"])
 @pytest.mark.parametrize("route", ["linked", "malloc"])
-def test_c_with_resets_has_no_report(programs, route):
-    assert sanitize(*LEAKS, *programs[route], "reset") == []
+def test_c_whose_allocation_starts_the_context_has_no_report(programs, route, scene):
+    assert sanitize(*LEAKS, *programs[route], scene) == []
 
 
 # ---- Python ----
