@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 typedef struct run {
     uint64_t start, end;
@@ -74,25 +76,40 @@ void sim_keep_no_bytes(void)
 
 /* ---- Either kind ---- */
 
+/*
+ * These two go straight to the kernel. ThreadSanitizer's own would walk over the whole range, which
+ * for a pool's spaces is hundreds of GiB. A failure to map gives 0.
+ */
+static uint64_t map(uint64_t size)
+{
+    long start = syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0L);
+    return start < 0 ? 0 : (uint64_t)start;
+}
+
+static void unmap(uint64_t start, uint64_t size)
+{
+    if (size)
+        syscall(SYS_munmap, start, size);
+}
+
 uint64_t addresses_take(uint64_t size, uint64_t alignment)
 {
     if (!has_bytes)
         return take_numbers(size, alignment);
-    char *mapping = mmap(NULL, size + alignment, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (mapping == MAP_FAILED)
+    uint64_t mapping = map(size + alignment);
+    if (!mapping)
         return 0;
-    uint64_t gap = sp_align_up((uintptr_t)mapping, alignment) - (uintptr_t)mapping;
-    if (gap)
-        munmap(mapping, gap);
-    munmap(mapping + gap + size, alignment - gap);
-    return (uintptr_t)mapping + gap;
+    uint64_t start = sp_align_up(mapping, alignment);
+    unmap(mapping, start - mapping);
+    unmap(start + size, mapping + alignment - start);
+    return start;
 }
 
 void addresses_give_back(uint64_t start, uint64_t size)
 {
     if (has_bytes)
-        munmap(sp_as_pointer(start), size);
+        unmap(start, size);
     else
         give_numbers_back((run_t){start, start + size});
 }
