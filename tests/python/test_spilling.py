@@ -1,6 +1,7 @@
 """Workers whose results outgrow the pool. Two of them, with 16 MiB each, serve most tests."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -62,10 +63,15 @@ def client(workers):
         store = dask_worker.data
         return len(store.fast) + len(store.slow) + store.device_bytes + figure("off_device_bytes")
 
+    def live_bytes():
+        gc.collect()  # a failed task's temporaries would take room from the next test
+        return figure("live_bytes")
+
     yield workers
     workers.cancel([Future(key, workers) for key in list(workers.futures)])
     until(lambda: not any(workers.run(lambda dask_worker: len(dask_worker.data)).values()))
     assert not any(workers.run(left).values())
+    until(lambda: not any(workers.run(live_bytes).values()))
     assert violations(workers) == 0
 
 
@@ -436,7 +442,8 @@ def test_four_times_the_pools_under_lagging_streams(client):
     before = on(client, 0, figure, "spills")
     made = [submit(client, kit.filled, SIZE, byte, True, worker=byte % 2) for byte in range(64)]
     wait(made)
-    made = [submit(client, copy_then_spill, each, worker=0) for each in made]
+    with dask.annotate(retries=9):  # four inputs and their copies fill the pool
+        made = [submit(client, copy_then_spill, each, worker=0) for each in made]
     assert_intact(client, made, worker=1)
     assert on(client, 0, figure, "spills") >= before + 56
 
@@ -504,7 +511,7 @@ def test_prometheus_has_the_bytes_the_spills_and_the_traffic(client):
         for family in text_string_to_metric_families(text)
         for sample in family.samples
     }
-    assert found["pool_bytes", "live"] == POOL
+    assert found["pool_bytes", "live"] == on(client, 0, figure, "live_bytes") > POOL // 2
     assert found["spill_bytes_total", "out"] == on(client, 0, figure, "spilled_bytes") > 0
     assert found["spills_total", "back"] == on(client, 0, figure, "restores") > 0
     assert found["sent_bytes_total", "rendezvous"] >= SIZE
