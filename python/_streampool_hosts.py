@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 FRAMEWORKS = {"cupy": "cupy", "torch": "torch", "numba": "numba.cuda", "rmm": "rmm"}
 """For each of streampool's allocators, the module that it serves."""
 
-RMM_CACHES = ("Arena", "Binning", "FixedSize", "Pool")
+_RMM_CACHES = ("Arena", "Binning", "FixedSize", "Pool")
 
 
 class _Loader:
@@ -113,6 +113,12 @@ def rmm_resources() -> list[Any]:
     return chain
 
 
+def rmm_cache() -> str | None:
+    """The name of the first of RMM's resources in use that keeps freed memory, if there is one."""
+    names = (type(each).__name__ for each in rmm_resources()) if loaded("rmm") else ()
+    return next((name for name in names if name.startswith(_RMM_CACHES)), None)
+
+
 def caches_in_use() -> dict[str, str]:
     """The frameworks that keep freed device memory to themselves, and how to stop each."""
     caches = {}
@@ -130,9 +136,7 @@ def caches_in_use() -> dict[str, str]:
         and os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") == "0"
     ):
         caches["PyTorch"] = flag
-    if loaded("rmm") and any(
-        type(each).__name__.startswith(RMM_CACHES) for each in rmm_resources()
-    ):
+    if rmm_cache():
         caches["RMM"] = "use its CudaAsyncMemoryResource, or streampool.rmm.install()"
     plugin = any(name.startswith("jax_plugins.xla_cuda") for name in list(sys.modules))
     if plugin and os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR") != "cuda_async":

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from _streampool_hosts import FRAMEWORKS, RMM_CACHES, caches_in_use, loaded, rmm_resources
+from _streampool_hosts import FRAMEWORKS, caches_in_use, loaded, rmm_cache, rmm_resources
 
 
 def complaints(frameworks: Collection[str]) -> Iterator[str]:
@@ -39,10 +39,9 @@ def _check_numba() -> str | None:
 
 def _check_rmm() -> str | None:
     kinds = [type(resource) for resource in rmm_resources()]
-    names = [kind.__name__ for kind in kinds]
     if kinds and kinds[-1].__module__ != "streampool.rmm":
-        return _complain("RMM", names[0])
-    cache = next((name for name in names if name.startswith(RMM_CACHES)), None)
+        return _complain("RMM", kinds[0].__name__)
+    cache = rmm_cache()
     return cache and f"RMM's {cache} sits above streampool, and keeps freed memory from the others"
 
 

@@ -24,7 +24,7 @@ from distributed.utils import run_in_executor_with_context
 from distributed.worker_state_machine import ExecuteFailureEvent, RescheduleEvent
 from tornado.ioloop import PeriodicCallback
 
-from _streampool_hosts import RMM_CACHES, loaded, rmm_resources
+from _streampool_hosts import rmm_cache
 from streampool import _native, _shortage, pinned_stats, pools, stats
 from streampool._memory import trim_device, trim_pinned
 from streampool.dask import arrivals, siblings
@@ -198,8 +198,11 @@ class Spiller:
     # ---- Shortages ----
 
     def _offer_remedy(self) -> None:
-        """Under RMM's lock, even the handler's wait for the GIL could last for ever."""
-        if _is_under_rmm_cache():
+        """A cache of RMM's grows with its lock held, and a spill would free into that cache.
+
+        Under that lock, even the handler's wait for the GIL could last for ever.
+        """
+        if rmm_cache():
             self._remedy.close()
             self._is_remedy = False
         elif not self._is_remedy:
@@ -208,7 +211,7 @@ class Spiller:
 
     def _on_shortage(self, size: int) -> bool:
         unused, most = _native.device_memory()
-        if size > most or _is_under_rmm_cache():
+        if size > most or rmm_cache():
             return False
         is_device_short = unused < size + 2 * _MIB  # or else max_size is what has been reached
         if is_device_short:
@@ -296,12 +299,6 @@ class Spiller:
 def _has_first_device() -> bool:
     """Our threads use that device, and must not start a context there for nothing."""
     return any(pool.device == 0 for pool in pools())
-
-
-def _is_under_rmm_cache() -> bool:
-    """Such a cache grows with its lock held, and a spill would free into the cache."""
-    resources = rmm_resources() if loaded("rmm") else []
-    return any(type(each).__name__.startswith(RMM_CACHES) for each in resources)
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
