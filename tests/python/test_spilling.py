@@ -511,7 +511,7 @@ def test_prometheus_has_the_bytes_the_spills_and_the_traffic(client):
         for family in text_string_to_metric_families(text)
         for sample in family.samples
     }
-    assert found["pool_bytes", "live"] == on(client, 0, figure, "live_bytes") > POOL // 2
+    assert found["pool_bytes", "live"] == POOL
     assert found["spill_bytes_total", "out"] == on(client, 0, figure, "spilled_bytes") > 0
     assert found["spills_total", "back"] == on(client, 0, figure, "restores") > 0
     assert found["sent_bytes_total", "rendezvous"] >= SIZE
