@@ -49,6 +49,7 @@ libcore_la_SOURCES = \
 	src/trace/writer.h \
 	src/store/backing.c src/store/backing.h src/store/paged.c src/store/paged.h \
 	src/store/plain.c src/store/plain.h src/store/nvtx.c src/store/nvtx.h \
+	src/store/heaps.c src/store/heaps.h \
 	src/store/regions.c src/store/regions.h src/store/scrutiny.c src/store/scrutiny.h \
 	src/neighbour/circle.c src/neighbour/circle.h src/neighbour/listener.c \
 	src/neighbour/listener.h src/neighbour/plea.c src/neighbour/plea.h \

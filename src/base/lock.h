@@ -20,6 +20,7 @@ typedef enum sp_rank {
     SP_RANK_GROW_TURN,
     SP_RANK_LISTENER,
     SP_RANK_GATE,
+    SP_RANK_HEAPS,
     SP_RANK_REGIONS,
     /* These may not: the driver can block for long, and can call back into the pool. */
     SP_RANK_POOL,

@@ -26,6 +26,11 @@ void *sp_nvtx_add_heap(uint64_t start, uint64_t size)
     return nvtxMemHeapRegister(domain, &heap);
 }
 
+void sp_nvtx_remove_heap(void *heap)
+{
+    nvtxMemHeapUnregister(domain, heap);
+}
+
 void sp_nvtx_add_region(void *heap, uint64_t start, uint64_t size)
 {
     nvtxMemVirtualRangeDesc_t range = {.size = size, .ptr = sp_as_pointer(start)};
@@ -57,6 +62,11 @@ void *sp_nvtx_add_heap(uint64_t start, uint64_t size)
 {
     (void)start, (void)size;
     return NULL;
+}
+
+void sp_nvtx_remove_heap(void *heap)
+{
+    (void)heap;
 }
 
 void sp_nvtx_add_region(void *heap, uint64_t start, uint64_t size)

@@ -14,6 +14,9 @@
 /* Puts a whole allocation out of bounds. Returns the tool's handle, or NULL if no tool listens. */
 void *sp_nvtx_add_heap(uint64_t start, uint64_t size);
 
+/* Ends a heap and its regions. */
+void sp_nvtx_remove_heap(void *heap);
+
 /* Brings some bytes of a heap within bounds, and puts them out of bounds again. */
 void sp_nvtx_add_region(void *heap, uint64_t start, uint64_t size);
 void sp_nvtx_remove_region(uint64_t start);

@@ -3,7 +3,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/size.h"
-#include "store/nvtx.h"
+#include "store/heaps.h"
 #include "store/regions.h"
 #include "store/scrutiny.h"
 #include "trace/step.h"
@@ -26,6 +26,14 @@ static streampool_status_t allocate(uint64_t size, sp_plain_t *plain)
     return STREAMPOOL_SUCCESS;
 }
 
+static CUresult release(CUdeviceptr start)
+{
+    sp_assert_may_call_driver();
+    if (sp_scrutiny())
+        sp_heaps_forget(start);
+    return sp_cuda.free(start);
+}
+
 streampool_status_t sp_plain_take(uint64_t size, sp_plain_t *plain)
 {
     sp_step_t step = sp_step_begin(SP_OP_TAKE_SLAB);
@@ -39,7 +47,7 @@ streampool_status_t sp_plain_take(uint64_t size, sp_plain_t *plain)
 streampool_status_t sp_plain_return(const sp_plain_t *plain)
 {
     sp_step_t step = sp_step_begin(SP_OP_RETURN_SLAB);
-    CUresult result = sp_cuda.free(plain->start);
+    CUresult result = release(plain->start);
     sp_step_end(step, result ? 0 : plain->size);
     if (!result && sp_scrutiny() == SP_SCRUTINY_REGIONS)
         sp_regions_forget_slab(plain);
@@ -59,7 +67,7 @@ streampool_status_t sp_plain_measure(uint64_t *free_bytes)
 static void excuse_scrap(CUdeviceptr address)
 {
     if (sp_scrutiny())
-        sp_nvtx_add_heap(address, 1);
+        sp_heaps_add(address, 1);
 }
 
 CUresult sp_plain_take_scrap(CUdeviceptr *address)
@@ -73,8 +81,7 @@ CUresult sp_plain_take_scrap(CUdeviceptr *address)
 
 CUresult sp_plain_return_scrap(CUdeviceptr address)
 {
-    sp_assert_may_call_driver();
-    return sp_cuda.free(address);
+    return release(address);
 }
 
 streampool_status_t sp_plain_take_witness(sp_plain_t *plain)

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/meta.h"
+#include "store/heaps.h"
 #include "store/nvtx.h"
 
 #include <search.h>
@@ -72,7 +73,7 @@ bool sp_regions_add_slab(const sp_plain_t *memory, unsigned long long context_id
     *slab = (slab_t){{memory->start, memory->start + memory->size},
                      memory->buffer_id,
                      context_id,
-                     .heap = sp_nvtx_add_heap(memory->start, memory->size)};
+                     .heap = sp_heaps_add(memory->start, memory->size)};
     if (!slab->heap)
         warn_of_deaf_tool();
     sp_lock(&lock, SP_RANK_REGIONS);

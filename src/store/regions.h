@@ -9,7 +9,7 @@
  *
  * The tool reports the regions that are left at a context's end as leaks, and not the slabs.
  *
- * Call these with no pool locked. They make no driver call.
+ * Call these with no pool locked. Only the first calls the driver.
  */
 #ifndef SP_STORE_REGIONS_H
 #define SP_STORE_REGIONS_H

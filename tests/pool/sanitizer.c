@@ -268,6 +268,25 @@ TEST(the_quiet_questions_still_reveal_a_reset)
     on_new_thread(allocate_around_a_reset, NULL);
 }
 
+static void *grow_after_a_trim_and_after_a_reset(void *unused)
+{
+    EXPECT_OK(streampool_free(allocate(KIB, PER_THREAD)));
+    size_t ended = tool->count_ended_heaps();
+    EXPECT_OK(streampool_trim(0));
+    allocate(KIB, PER_THREAD);
+    EXPECT(tool->count_ended_heaps() == ended);
+    EXPECT_OK(cuDevicePrimaryCtxReset(0));
+    allocate(KIB, PER_THREAD);
+    EXPECT(tool->count_ended_heaps() > ended);
+    EXPECT_OK(cuDevicePrimaryCtxReset(0));
+    return unused;
+}
+
+TEST(the_heaps_that_a_reset_took_are_ended_and_those_that_were_freed_are_not)
+{
+    on_new_thread(grow_after_a_trim_and_after_a_reset, NULL);
+}
+
 static size_t questions_that_must_fail;
 
 static CUresult count_questions_after_a_reset(const char *function)
@@ -344,6 +363,7 @@ int main(int argc, char **argv)
         POOL_TEST(any_thread_can_free),
         POOL_TEST(a_slab_that_cannot_fit_is_not_asked_for),
         POOL_TEST(the_quiet_questions_still_reveal_a_reset),
+        POOL_TEST(the_heaps_that_a_reset_took_are_ended_and_those_that_were_freed_are_not),
         POOL_TEST(no_question_is_put_to_a_context_that_was_reset),
         cmocka_unit_test(at_exit_only_the_programs_own_leaks_are_left),
     };

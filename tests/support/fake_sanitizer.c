@@ -19,7 +19,7 @@ typedef struct bytes {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *heaps, *regions; /* tsearch() trees of bytes_t */
-static size_t region_count;
+static size_t region_count, ended_heap_count;
 
 static void demand(bool holds, const char *what)
 {
@@ -90,6 +90,17 @@ static nvtxMemHeapHandle_t add_heap(nvtxDomainHandle_t domain, const nvtxMemHeap
     return handle;
 }
 
+static void remove_heap(nvtxDomainHandle_t domain, nvtxMemHeapHandle_t heap)
+{
+    pthread_mutex_lock(&lock);
+    const bytes_t bytes = *(bytes_t *)heap;
+    demand(domain && find(&heaps, bytes) == (void *)heap, "a heap that exists");
+    remove_within(&heaps, bytes);
+    remove_within(&regions, bytes);
+    ended_heap_count++;
+    pthread_mutex_unlock(&lock);
+}
+
 static void add_region(nvtxDomainHandle_t domain, const nvtxMemRegionsRegisterBatch_t *batch)
 {
     demand(domain && batch->extCompatID == NVTX_EXT_COMPATID_MEM &&
@@ -141,6 +152,7 @@ int InitializeInjectionNvtxExtension(nvtxExtModuleInfo_t *module)
     demand(module->moduleId == NVTX_EXT_MODULEID_MEM, "the extension for memory");
     intptr_t *slots = module->segments->functionSlots;
     slots[NVTX3EXT_CBID_nvtxMemHeapRegister] = (intptr_t)add_heap;
+    slots[NVTX3EXT_CBID_nvtxMemHeapUnregister] = (intptr_t)remove_heap;
     slots[NVTX3EXT_CBID_nvtxMemRegionsRegister] = (intptr_t)add_region;
     slots[NVTX3EXT_CBID_nvtxMemRegionsUnregister] = (intptr_t)remove_region;
     return 1;
@@ -157,14 +169,24 @@ static bool allows(const void *start, size_t size)
     return allowed;
 }
 
-static size_t count_regions(void)
+static size_t read_count(const size_t *count)
 {
     pthread_mutex_lock(&lock);
-    size_t count = region_count;
+    size_t value = *count;
     pthread_mutex_unlock(&lock);
-    return count;
+    return value;
 }
 
-EXPORTED const fake_sanitizer_t fake_sanitizer = {allows, count_regions};
+static size_t count_regions(void)
+{
+    return read_count(&region_count);
+}
+
+static size_t count_ended_heaps(void)
+{
+    return read_count(&ended_heap_count);
+}
+
+EXPORTED const fake_sanitizer_t fake_sanitizer = {allows, count_regions, count_ended_heaps};
 
 #endif

@@ -12,6 +12,7 @@ typedef struct fake_sanitizer {
     /* Whether the bytes lie within one region. */
     bool (*allows)(const void *start, size_t size);
     size_t (*count_regions)(void);
+    size_t (*count_ended_heaps)(void); /* by nvtxMemHeapUnregister */
 } fake_sanitizer_t;
 
 /* For main(), before any other call. NULL if the build has no NVTX for memory. */
