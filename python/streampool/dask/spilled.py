@@ -3,6 +3,7 @@
 Taking CuPy's and PyTorch's arrays apart allocates nothing on the device, which has no room then.
 """
 
+import bisect
 import io
 import pickle
 from collections.abc import Callable, Sequence
@@ -22,6 +23,11 @@ from streampool.dask.frames import InTransit, Kind
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 """What pickle calls, with which arguments, to make an object again."""
+
+Span = tuple[int, int]
+"""An address and a size."""
+
+_ALIGNMENT = 256  # of the pool's blocks
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -83,10 +89,10 @@ def _unpickle(skeleton: Any, *buffers: Any) -> Any:
 class Downloads:
     """The copies that one spill makes. Views of the same bytes share one."""
 
-    def __init__(self, shared: tuple[int, int] | None = None) -> None:
-        """`shared` is the address and the size of a block that several results lie in."""
+    def __init__(self, shared: Span | None = None) -> None:
+        """`shared` is a block that several results lie in."""
         self._shared = shared
-        self._made: dict[tuple[int, int], memoryview] = {}
+        self._made: dict[Span, memoryview] = {}
         self._owners: list[object] = []
 
     def get(self, owner: object, address: int, size: int) -> memoryview:
@@ -102,15 +108,22 @@ class Downloads:
 
 def spill(value: object, downloads: Downloads) -> Spilled:
     """The work that made the value must have finished, or precede this thread's default stream."""
-    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
-    _Pickler(file, buffers.append, downloads).dump(value)
-    return Spilled([file.getvalue(), *(buffer.raw() for buffer in buffers)])
+    arrays = _Arrays(downloads)
+    spilled = _Pickler(downloads, arrays).take_apart(value)
+    if overlaps := arrays.find_overlaps():  # which show only once all the arrays have been met
+        return _Pickler(downloads, _Arrays(downloads, overlaps)).take_apart(value)
+    return spilled
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, keep: Callable[..., None], downloads: Downloads) -> None:
-        super().__init__(file, protocol=5, buffer_callback=keep)
-        self._downloads = downloads
+    def __init__(self, downloads: Downloads, arrays: "_Arrays") -> None:
+        self._file, self._buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+        super().__init__(self._file, protocol=5, buffer_callback=self._buffers.append)
+        self._downloads, self._arrays = downloads, arrays
+
+    def take_apart(self, value: object) -> Spilled:
+        self.dump(value)
+        return Spilled([self._file.getvalue(), *(buffer.raw() for buffer in self._buffers)])
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, InTransit):
@@ -123,7 +136,7 @@ class _Pickler(cloudpickle.Pickler):
         if is_a(value, "rmm", "DeviceBuffer"):
             return _rmm_buffer, (self._bytes(value, value.ptr, value.size),)
         if is_a(value, "cupy", "ndarray") and value.size and find_block(value.data.ptr):
-            return _take_array_apart(value, self._downloads)
+            return self._arrays.take_apart(value)
         if is_a(value, "torch", "Tensor") and value.is_cuda:
             return _take_tensor_apart(value)
         if is_a(value, "torch", "TypedStorage") and value._untyped_storage.is_cuda:
@@ -167,33 +180,73 @@ def _rmm_buffer(data: Any) -> Any:
 # ---- CuPy ----
 
 
-def _download_span(array: Any, downloads: Downloads) -> tuple[memoryview, int]:
-    """The bytes from the array's lowest element to its highest, and where its first one lies."""
+def _span_of(array: Any) -> Span:
+    """The bytes from the array's lowest element to its highest."""
     lengths, strides = array.shape, array.strides
     reaches = [(length - 1) * stride for length, stride in zip(lengths, strides, strict=True)]
-    offset = -sum(reach for reach in reaches if reach < 0)
-    size = sum(map(abs, reaches)) + array.itemsize
-    return downloads.get(array, array.data.ptr - offset, size), offset
+    start = array.data.ptr + sum(reach for reach in reaches if reach < 0)
+    return start, sum(map(abs, reaches)) + array.itemsize
 
 
 def pack_on_host(array: Any, downloads: Downloads, order: Literal["C", "K"] = "C") -> Any:
     """A contiguous NumPy copy of a CuPy array. Its elements are plain bytes."""
-    data, offset = _download_span(array, downloads)
+    start, size = _span_of(array)
+    data, offset = downloads.get(array, start, size), array.data.ptr - start
     return numpy.ndarray(array.shape, f"V{array.itemsize}", data, offset, array.strides).copy(order)
 
 
-def _take_array_apart(array: Any, downloads: Downloads) -> Recipe:
-    """A view keeps its strides, unless most of the bytes that came with it are not its own."""
-    data, offset = _download_span(array, downloads)
-    strides = array.strides
-    if 2 * array.nbytes < memoryview(data.obj).nbytes:
-        packed = pack_on_host(array, downloads, "K")
-        data, offset, strides = packed.ravel("K").data, 0, packed.strides
-    layout = array.shape, array.dtype, offset, strides
-    plain = Deferred(_array, _beside(data), array.data.device_id, *layout)
-    if type(array) is loaded("cupy").ndarray:
-        return plain.__reduce__()
-    return _as_subclass, (plain, type(array), getattr(array, "__dict__", {}))
+class _Arrays:
+    """The CuPy arrays of one result. Those in one of the `overlaps` come back on one block."""
+
+    def __init__(self, downloads: Downloads, overlaps: Sequence[Span] = ()) -> None:
+        self._downloads, self._overlaps = downloads, overlaps
+        self._met: list[Span] = []
+        self._memories: dict[Span, Deferred] = {}  # pickle makes each of these only once
+
+    def find_overlaps(self) -> list[Span]:
+        """The spans that cover several of the arrays that were met, in order of address."""
+        groups: list[tuple[int, int, int]] = []  # the start, the end and the number of arrays
+        for start, size in sorted(self._met):
+            end, count = start + size, 1
+            if groups and start < groups[-1][1]:
+                start, earlier_end, earlier_count = groups.pop()
+                end, count = max(end, earlier_end), earlier_count + 1
+            groups.append((start, end, count))
+        return [(start, end - start) for start, end, count in groups if count > 1]
+
+    def take_apart(self, array: Any) -> Recipe:
+        self._met.append(span := _span_of(array))
+        overlap = self._overlap_at(span[0])
+        place = self._place_within(array, overlap) if overlap else self._place_alone(array, span)
+        plain = Deferred(_array, array.shape, array.dtype, *place)
+        if type(array) is loaded("cupy").ndarray:
+            return plain.__reduce__()
+        return _as_subclass, (plain, type(array), getattr(array, "__dict__", {}))
+
+    def _overlap_at(self, address: int) -> Span | None:
+        after = bisect.bisect_right(self._overlaps, address, key=lambda span: span[0])
+        return (
+            self._overlaps[after - 1]
+            if after and address < sum(self._overlaps[after - 1])
+            else None
+        )
+
+    def _place_within(self, array: Any, overlap: Span) -> tuple[Deferred, int, Any]:
+        """The array's memory, offset and strides. Arrays of every type stay aligned."""
+        start = overlap[0] - overlap[0] % _ALIGNMENT
+        if overlap not in self._memories:
+            data = self._downloads.get(array, start, sum(overlap) - start)
+            self._memories[overlap] = Deferred(_memory, _beside(data), array.data.device_id)
+        return self._memories[overlap], array.data.ptr - start, array.strides
+
+    def _place_alone(self, array: Any, span: Span) -> tuple[Deferred, int, Any]:
+        """A view keeps its strides, unless most of the bytes that came with it are not its own."""
+        data = self._downloads.get(array, *span)
+        offset, strides = array.data.ptr - span[0], array.strides
+        if 2 * array.nbytes < memoryview(data.obj).nbytes:
+            packed = pack_on_host(array, self._downloads, "K")
+            data, offset, strides = packed.ravel("K").data, 0, packed.strides
+        return Deferred(_memory, _beside(data), array.data.device_id), offset, strides
 
 
 def _as_subclass(array: Any, kind: type, attributes: dict[str, Any]) -> Any:
@@ -202,12 +255,18 @@ def _as_subclass(array: Any, kind: type, attributes: dict[str, Any]) -> Any:
     return view
 
 
-def _array(data: Any, device: int, shape: Any, dtype: Any, offset: int, strides: Any) -> Any:
+def _memory(data: Any, device: int) -> Any:
     import cupy
 
     with cupy.cuda.Device(device), cupy.cuda.Stream.ptds:
         memory = cupy.cuda.alloc(memoryview(data).nbytes)
         _upload(memory.ptr, data)
+    return memory
+
+
+def _array(shape: Any, dtype: Any, memory: Any, offset: int, strides: Any) -> Any:
+    import cupy
+
     return cupy.ndarray(shape, dtype, memory + offset, strides)
 
 
