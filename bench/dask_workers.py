@@ -33,12 +33,13 @@ CLUSTERS: dict[str, dict[str, Any]] = {
     "TCP": {"n_workers": 2},
     "ucxx with an RMM pool": {"n_workers": 2, "protocol": "ucx"},
     "streampool": {"n_workers": 2, "protocol": "streampool", **PLUGIN},
-    "legacy stream": {"n_workers": 1},
-    "per-thread streams": {"n_workers": 1, **PLUGIN},
+    "no plug-in": {"n_workers": 1},
+    "plug-in": {"n_workers": 1, **PLUGIN},
+    "with per-thread-streams": {"n_workers": 1, **PLUGIN},
 }
 COMPARISONS = {
     "rechunk": ["TCP", "ucxx with an RMM pool", "streampool"],
-    "small kernels": ["legacy stream", "per-thread streams"],
+    "small kernels": ["no plug-in", "plug-in", "with per-thread-streams"],
 }
 
 SPIN = """
@@ -138,6 +139,7 @@ def start(name: str) -> Arm:
     variables = {
         "BENCH_CLUSTER": name,
         "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "0",
+        "DASK_STREAMPOOL__PER_THREAD_STREAMS": str(name == "with per-thread-streams"),
     }
     if CLUSTERS[name].get("protocol") == "ucx":
         folders = os.environ.get("BENCH_UCXX_PATH"), os.environ.get("PYTHONPATH")

@@ -42,7 +42,9 @@ def prepared(workers, kit, ordered):
         kit.bytes_in(array)
         return array
 
-    workers.register_plugin(Plugin(ordering=ordered, initial_size="256MiB"))
+    workers.register_plugin(
+        Plugin(per_thread_streams=True, ordering=ordered, initial_size="256MiB")
+    )
     wait([submit(workers, warm_up, worker=index) for index in range(2)])
     return workers
 

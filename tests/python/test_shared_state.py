@@ -1,5 +1,6 @@
 """The order of work on CuPy's shared state, with fakes/cupy.py. gpu/ has the real frameworks."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -168,7 +169,7 @@ with cluster(**in_this_process, n_workers=1, threads_per_worker=2) as client:
     for ordering in (True, False, True):
         state, drawn, read = {state}, threading.Event(), threading.Event()
         driver.synchronize()
-        client.register_plugin(Plugin(frameworks=[], ordering=ordering))
+        client.register_plugin(Plugin(frameworks=[], per_thread_streams=True, ordering=ordering))
         stream = client.submit(lambda: cupy.cuda.get_current_stream().ptr, pure=False).result()
         values = client.gather(client.map(draw, [True, False], pure=False))
         print("result", stream, values == [0, 1])
@@ -188,3 +189,50 @@ def test_the_plug_in_keeps_a_cupy_that_it_cannot_order_on_the_legacy_stream():
     results, output = results_of_worker("del random.RandomState", "cupy.RandomState()")
     assert results == ["1 True"] * 3
     assert "streampool keeps CuPy on the legacy stream" in output
+
+
+OWN_STATE = """
+import dask, kits, threading
+from clusters import cluster
+from streampool.dask import Plugin
+
+legacy = cupy.Stream(1)
+cupy.cuda.get_current_stream = lambda: getattr(cupy._local, "stream", legacy)
+cupy.stream = lambda *_: cupy.cuda.get_current_stream().ptr
+cupy.stream.__module__ = "cupy"
+kit = kits.CuPy()
+kit.empty = kits.Buffers().empty
+
+def share(is_first):
+    import __main__ as main
+    if is_first:
+        main.cache = main.kit.filled(1000, 7, slowly=True)
+        main.made.set()
+        return main.read.wait()
+    main.made.wait()
+    found = main.kit.bytes_in(main.cache)
+    main.read.set()
+    return found == {7}
+
+class Model:
+    def __call__(self):
+        return cupy.stream()
+
+cupy.Matrix = type("Matrix", (), {"__module__": "cupyx.scipy.sparse"})
+in_this_process = {"protocol": "tcp", "processes": False, "preload": []}
+with cluster(**in_this_process, n_workers=1, threads_per_worker=2) as client:
+    for options in ({}, {"per_thread_streams": True}):
+        made, read = threading.Event(), threading.Event()
+        client.register_plugin(Plugin(frameworks=[], **options))
+        model, matrix = (client.submit(kind, pure=False) for kind in (Model, cupy.Matrix))
+        calls = [(cupy.stream,), (lambda: cupy.stream(),), (dask.utils.apply, model, ())]
+        calls.append((cupy.stream, matrix))
+        streams = [client.submit(*call, pure=False).result() for call in calls]
+        print("result", *streams, all(client.gather(client.map(share, [True, False], pure=False))))
+"""
+
+
+def test_tasks_that_may_share_an_array_stay_on_the_legacy_stream_unless_told_not_to():
+    """The streams: of CuPy's function, the user's, a model that is an input, and a sparse input."""
+    output = driver.python(PRELUDE + OWN_STATE, PYTHONPATH=FAKES)
+    assert re.findall("(?m)^result (.*)", output) == ["2 1 1 1 True", "2 2 2 2 False"]

@@ -207,6 +207,27 @@ def test_views_go_with_their_array_and_share_one_copy(client):
         assert (submit(client, lambda x: x.get(), each).result() == view(make())).all()
 
 
+def test_views_in_one_result_still_share_their_bytes(client):
+    """As a model's layers do with one flat array of weights."""
+
+    def views(flat):
+        layers = [flat[1000:3000], flat[2500:9000][::-3], flat[8000:8001], flat[3:700]]
+        return {"layers": layers, "apart": flat[20_000:20_010], "pair": [flat[-9:], flat[-1:]]}
+
+    def train(model):
+        model["layers"][1][...] = -1
+        model["pair"][0][...] = -2
+        arrays = [*model["layers"], model["apart"], *model["pair"]]
+        return [(each.get() if hasattr(each, "get") else each).tolist() for each in arrays]
+
+    flat = numpy.arange(32_768, dtype="f4")
+    made = submit(client, lambda: views(use_arrays().asarray(flat)))
+    wait(made)
+    crowd_out(client)
+    assert all(spilled(client, made))
+    assert submit(client, train, made).result() == train(views(flat.copy()))
+
+
 def test_a_small_view_keeps_its_order(client):
     whole = submit(client, lambda: use_arrays().asarray(numpy.arange(4096).reshape(64, 64)))
     view = submit(client, lambda x: x.T[:, :9], whole)
@@ -413,7 +434,7 @@ def test_a_task_that_may_change_its_input_runs_again_only_if_it_has_retries(clie
 def test_only_the_collections_own_functions_count_as_pure():
     def are_pure(collection):
         (optimised,) = dask.optimize(collection)
-        return all(map(purity.is_pure, dict(optimised.dask).values()))
+        return all(map(purity.has_only_trusted_functions, dict(optimised.dask).values()))
 
     x = da.random.default_rng(1).random((8, 8), chunks=4)
     assert all(map(are_pure, [x.sum(), (x + x.T).std(axis=0), x @ x, x.rechunk((8, 2))[::2]]))

@@ -1,4 +1,8 @@
-"""Puts each task on its thread's own default stream, and keeps those streams in order.
+"""Puts tasks on their threads' own default streams, and keeps those streams in order.
+
+Tasks that run at once may share an array behind Dask's back, such as a model in a cache, and rely on
+the legacy stream to order their work. So a task that is not pure (see `purity`) stays on the stream
+that it would have had, unless the user has asked for per-thread streams.
 
 A task ends only once its stream has finished. By then its result is complete, whoever reads, sends
 or spills it, and Dask has held its inputs for as long as any kernel read them. That needs no
@@ -21,16 +25,19 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
 from distributed import Worker
+from distributed.worker_state_machine import TaskState
 
 import _streampool_cupy_state as cupy_state
 import _streampool_turns as turns
 from _streampool_hosts import after_import, loaded
 from streampool import LEGACY_STREAM, PER_THREAD_STREAM, _native
 from streampool.dask import torch_state
+from streampool.dask.purity import can_run_apart
 from streampool.dask.wrapping import wrap
 
 logger = logging.getLogger("distributed.worker")
@@ -38,9 +45,12 @@ logger = logging.getLogger("distributed.worker")
 _attached: list[str] = []
 _kept_on_legacy_stream: set[str] = set()  # frameworks, by name
 
+_task: ContextVar[TaskState | None] = ContextVar("task", default=None)
 
-def attach(worker: Worker, undo: contextlib.ExitStack, *, ordered: bool) -> None:
-    submit = _submit if ordered else _submit_unordered
+
+def attach(worker: Worker, undo: contextlib.ExitStack, *, ordered: bool, every_task: bool) -> None:
+    """With `every_task`, those that are not pure get their threads' streams too."""
+    submit = (_submit_any if every_task else _submit) if ordered else _submit_unordered
     seen: set[Executor] = set()
 
     def wrap_executors() -> None:
@@ -49,9 +59,10 @@ def attach(worker: Worker, undo: contextlib.ExitStack, *, ordered: bool) -> None
             if _has_threads(executor):
                 undo.enter_context(wrap(executor, "submit", submit))
 
-    def execute(original: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
+    async def execute(original: Callable[..., Any], key: Any, **keywords: Any) -> Any:
         wrap_executors()  # other plug-ins add theirs at any time
-        return original(*call, **keywords)
+        _task.set(worker.state.tasks.get(key))
+        return await original(key, **keywords)
 
     turns.switch(on=ordered)
     after_import("cupy", lambda: _order_state("CuPy", cupy_state.order))
@@ -97,18 +108,24 @@ def _has_threads(executor: Executor) -> bool:
 
 
 def _submit(submit: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
-    return submit(_run_in_order, _native.mark(), *call, **keywords)
+    return submit(_run_in_order, _native.mark(), _run_apart_if_pure, _task.get(), *call, **keywords)
+
+
+def _submit_any(submit: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
+    return submit(_run_in_order, _native.mark(), _run_on_own_stream, *call, **keywords)
 
 
 def _submit_unordered(submit: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
     return submit(_run_on_own_stream, *call, **keywords)
 
 
-def _run_in_order(mark: _native.Mark | None, /, *call: Any, **keywords: Any) -> Any:
+def _run_in_order(
+    mark: _native.Mark | None, run: Callable[..., Any], /, *call: Any, **keywords: Any
+) -> Any:
     if mark:
         mark.wait()
     try:
-        return _run_on_own_stream(*call, **keywords)
+        return run(*call, **keywords)
     finally:
         _native.settle()
 
@@ -129,6 +146,15 @@ def _keep_on_legacy_stream() -> None:
 
     if _has_device(cupy) and cupy.cuda.get_current_stream().ptr == PER_THREAD_STREAM:
         cupy_stream(LEGACY_STREAM).use()
+
+
+def _run_apart_if_pure(
+    task: TaskState | None, function: Callable[..., Any], /, *arguments: Any, **keywords: Any
+) -> Any:
+    """Of the frameworks, only CuPy is found in pure tasks."""
+    if task and loaded("cupy") and can_run_apart(task):
+        return _run_on_own_stream(function, *arguments, **keywords)
+    return function(*arguments, **keywords)
 
 
 def _run_on_own_stream(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -114,7 +114,7 @@ class Spiller:
         user = User(
             is_task=True,
             will_end=lambda: task.state != "long-running",
-            can_run_again=functools.cache(lambda: is_pure(task.run_spec)),
+            can_run_again=functools.cache(lambda: is_pure(task)),
         )
         _task.set(user)
         self._end_use_once_stored(user, inputs)

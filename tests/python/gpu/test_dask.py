@@ -16,6 +16,7 @@ import kits
 import streampool
 from clusters import cluster, submit, until
 from driver import MIB
+from streampool.dask.purity import has_only_trusted_functions as is_trusted
 
 cupy = pytest.importorskip("cupy")
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
@@ -52,13 +53,24 @@ def test_jobs_match_numpy_twenty_times(threads):
         assert not client.get_events("warn")
 
 
+@pytest.mark.parametrize("job", JOBS)
+def test_those_jobs_are_pure_and_so_get_their_threads_streams(job):
+    state = da.random.RandomState(seed=1, RandomState=cupy.random.RandomState)
+    x = state.normal(size=(400, 400), chunks=(100, 400))
+    (optimised,) = dask.optimize(JOBS[job](da, x + da.ones_like(x)).map_blocks(cupy.asnumpy))
+    assert [each for each in dict(optimised.dask).values() if not is_trusted(each)] == []
+
+
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     """Its workers cannot import RMM or Numba."""
     script = tmp_path_factory.mktemp("preload") / "without_rmm_or_numba.py"
     script.write_text("import sys; sys.modules.update(rmm=None, numba=None)")
     preload = [str(script), "streampool.dask"]
-    with cluster(n_workers=2, threads_per_worker=2, preload=preload) as started:
+    with (
+        dask.config.set({"streampool.per-thread-streams": True}),
+        cluster(n_workers=2, threads_per_worker=2, preload=preload) as started,
+    ):
         yield started
 
 

@@ -39,7 +39,7 @@ def ordered():
 
 @pytest.fixture
 def client(workers, ordered):
-    workers.register_plugin(Plugin(ordering=ordered, initial_size="1GiB"))
+    workers.register_plugin(Plugin(per_thread_streams=True, ordering=ordered, initial_size="1GiB"))
     return workers
 
 
@@ -233,3 +233,20 @@ def test_recurrent_layers_with_dropout_take_turns(torch_client):
         return bool(output.isfinite().all()) and get_worker().kernel_done.query()
 
     assert overlap(torch_client, first, second) == [True, True]
+
+
+@pytest.mark.parametrize("per_thread", [False, True], ids=["default", "per_thread"])
+@pytest.mark.parametrize("kit", kits.available(kits.CuPy, kits.Torch))
+def test_tasks_share_an_array_behind_dasks_back(workers, kit, per_thread):
+    def warm_up():
+        driver.load_slow_kernel()
+        return kit.bytes_in(kit.filled(1000, 0))
+
+    def make(pause):
+        get_worker().cache = kit.filled(1000, 7, slowly=True)
+        pause()
+
+    workers.register_plugin(Plugin(per_thread_streams=per_thread, initial_size="1GiB"))
+    submit(workers, warm_up).result()
+    _, found = overlap(workers, make, lambda: kit.bytes_in(get_worker().cache))
+    assert (found == {7}) != per_thread
