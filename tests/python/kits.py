@@ -13,6 +13,7 @@ class Buffers:
     """streampool's own, which the simulator can serve."""
 
     module = "streampool"
+    slow_seconds = 1.0
 
     def stream(self):
         return driver.PER_THREAD
@@ -32,13 +33,13 @@ class Buffers:
         if slowly:
             driver.fill(self.address(array), size, 0, self.stream())
             driver.wait(self.stream())
-            driver.slow_kernel(self.stream())
+            driver.slow_kernel(self.stream(), self.slow_seconds)
         driver.fill(self.address(array), size, byte, self.stream())
         return array
 
     def slow_copy(self, array):
         copy = self.empty(self.size(array))
-        driver.slow_kernel(self.stream())
+        driver.slow_kernel(self.stream(), self.slow_seconds)
         driver.copy(self.address(copy), self.address(array), self.size(array), self.stream())
         return copy
 

@@ -454,6 +454,8 @@ def test_tasks_that_can_never_fit_all_fail(client):
 
 def test_four_times_the_pools_under_lagging_streams(client):
     """Every stream is stalled whenever it can be, and the results cross between the workers."""
+    kit = kits.Buffers()
+    kit.slow_seconds = 0.02  # on a GPU, where there are over a hundred such kernels
 
     def copy_then_spill(array):
         copy = kit.slow_copy(array)
