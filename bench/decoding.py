@@ -7,7 +7,7 @@ import os
 from argparse import Namespace
 from typing import Any
 
-from arms import agree, main, serve, verdict
+from arms import WARM_UP_RUNS, agree, main, serve, timed_count, verdict
 from jobs import generate, llama
 from sittings import ratio, sit, sitting_options
 
@@ -15,6 +15,7 @@ MIB = 1 << 20
 LIMIT = 1500 * MIB
 PROMPTS, PROMPT_TOKENS, NEW_TOKENS = 128, 16, 160
 POOLED = "BENCH_POOLED"
+GROWTHS = 2  # its position in each run's statistics
 
 
 def decode() -> Any:
@@ -27,29 +28,36 @@ def serve_on_pool() -> None:
     import streampool
     import streampool.torch
 
-    def peaks() -> list[int]:
+    def figures() -> list[int]:
         stats = streampool.stats()
-        return [stats.peak_live_bytes, stats.peak_reserved_bytes]
+        return [stats.peak_live_bytes, stats.peak_reserved_bytes, stats.slabs_taken]
 
     streampool.configure(max_size=LIMIT)
     streampool.torch.install()
-    serve({"decode": decode}, peaks)
+    serve({"decode": decode}, figures)
 
 
 def serve_on_pytorch() -> None:
     from torch import cuda
 
+    def figures() -> list[int]:
+        growths = cuda.memory_stats()["num_device_alloc"]
+        return [cuda.max_memory_allocated(), cuda.max_memory_reserved(), growths]
+
     cuda.set_per_process_memory_fraction(LIMIT / cuda.mem_get_info()[1])
-    serve({"decode": decode}, lambda: [cuda.max_memory_allocated(), cuda.max_memory_reserved()])
+    serve({"decode": decode}, figures)
 
 
 def compare(arguments: Namespace) -> bool:
     expandable = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     sides = sit([([], expandable), ([], {POOLED: "1"})], ["decode"], arguments)["decode"]
-    print("| allocator | ms | peak live MiB | peak reserved MiB |\n|---|--:|--:|--:|")
+    print("| allocator | ms | peak live MiB | peak reserved MiB | growths in a run |")
+    print("|---|--:|--:|--:|--:|")
     for name, side in zip(("expandable segments", "streampool"), sides, strict=True):
-        live, reserved = side.processes[0][-1].stats
-        print(f"| {name} | {side.ms():.0f} | {live // MIB} | {reserved // MIB} |")
+        live, reserved, _ = side.processes[0][-1].stats
+        timed_runs = sum(len(runs) - WARM_UP_RUNS for runs in side.processes)
+        growths = timed_count(side.processes, GROWTHS) / timed_runs
+        print(f"| {name} | {side.ms():.0f} | {live // MIB} | {reserved // MIB} | {growths:.0f} |")
     theirs, ours = sides
     same = agree(theirs.processes + ours.processes)
     print(f"\nOur time over theirs is {ratio((ours, theirs))}. The results are {verdict(same)}.")

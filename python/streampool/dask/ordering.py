@@ -1,8 +1,8 @@
 """Puts tasks on their threads' own default streams, and keeps those streams in order.
 
-Tasks that run at once may share an array behind Dask's back, such as a model in a cache, and rely on
-the legacy stream to order their work. So a task that is not pure (see `purity`) stays on the stream
-that it would have had, unless the user has asked for per-thread streams.
+Tasks that run at once may share an array behind Dask's back, such as a model in a cache, and rely
+on the legacy stream to order their work. So a task that is not pure (see `purity`) stays on the
+stream that it would have had, unless the user has asked for per-thread streams.
 
 A task ends only once its stream has finished. By then its result is complete, whoever reads, sends
 or spills it, and Dask has held its inputs for as long as any kernel read them. That needs no

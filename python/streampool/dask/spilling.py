@@ -137,7 +137,7 @@ class Spiller:
                     return event
                 del event
                 gc.collect()  # a failed task's temporaries lie in cycles with its exceptions
-            logger.info("%r gave way to older tasks for want of memory, and will run again", key)
+            logger.info("%r gave way to other tasks for want of memory, and will run again", key)
             self._end_use(user, inputs)
             self._reruns += 1
             user.gave_way = False
