@@ -9,7 +9,7 @@
 
 typedef struct heap {
     sp_list_t link;
-    uint64_t start, size;
+    uint64_t start;
     unsigned long long buffer_id;
     void *handle;
 } heap_t;
@@ -23,33 +23,32 @@ static void drop(heap_t *heap)
     sp_meta_free(heap);
 }
 
-/* The new allocation shows what lay at its addresses to be gone, whatever the driver answers. */
-static void end_vanished(uint64_t start, uint64_t size)
+void sp_heaps_end_vanished(void)
 {
+    sp_lock(&lock, SP_RANK_HEAPS);
     SP_LIST_EACH (link, &heaps) {
         heap_t *heap = SP_LIST_ITEM(link, heap_t, link);
-        bool gone = heap->start < start + size && start < heap->start + heap->size;
-        if (!gone)
-            sp_buffer_ask(heap->start, heap->buffer_id, &gone);
+        bool gone = false;
+        sp_buffer_ask(heap->start, heap->buffer_id, &gone);
         if (gone) {
             sp_nvtx_remove_heap(heap->handle);
             drop(heap);
         }
     }
+    sp_unlock(&lock, SP_RANK_HEAPS);
 }
 
 void *sp_heaps_add(uint64_t start, uint64_t size)
 {
-    sp_lock(&lock, SP_RANK_HEAPS);
-    end_vanished(start, size);
     void *handle = sp_nvtx_add_heap(start, size);
     heap_t *heap = handle ? sp_meta_alloc(sizeof *heap) : NULL;
     if (heap) {
-        *heap = (heap_t){.start = start, .size = size, .handle = handle};
+        *heap = (heap_t){.start = start, .handle = handle};
         sp_buffer_id(start, &heap->buffer_id);
+        sp_lock(&lock, SP_RANK_HEAPS);
         sp_list_append(&heaps, &heap->link);
+        sp_unlock(&lock, SP_RANK_HEAPS);
     }
-    sp_unlock(&lock, SP_RANK_HEAPS);
     return handle;
 }
 

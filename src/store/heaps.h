@@ -10,9 +10,12 @@
 #include <stdint.h>
 
 /*
- * For a new allocation, in a scope (driver/context.h). First ends the heaps that have vanished.
- * Returns the tool's handle, or NULL if no tool listens.
+ * For just before an allocation, in a scope (driver/context.h). Afterwards is too late: the tool
+ * overlooks an allocation that lies under such a heap.
  */
+void sp_heaps_end_vanished(void);
+
+/* For a new allocation. Returns the tool's handle, or NULL if no tool listens. */
 void *sp_heaps_add(uint64_t start, uint64_t size);
 
 /* For just before the driver frees an allocation, which need not be a heap. */

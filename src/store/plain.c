@@ -8,12 +8,27 @@
 #include "store/scrutiny.h"
 #include "trace/step.h"
 
+static CUresult acquire(CUdeviceptr *start, uint64_t size)
+{
+    sp_assert_may_call_driver();
+    if (sp_scrutiny())
+        sp_heaps_end_vanished();
+    return sp_cuda.alloc(start, size);
+}
+
+static CUresult release(CUdeviceptr start)
+{
+    sp_assert_may_call_driver();
+    if (sp_scrutiny())
+        sp_heaps_forget(start);
+    return sp_cuda.free(start);
+}
+
 static streampool_status_t allocate(uint64_t size, sp_plain_t *plain)
 {
     CUdeviceptr start = 0;
     unsigned long long buffer_id = 0;
-    sp_assert_may_call_driver();
-    CUresult result = sp_cuda.alloc(&start, size);
+    CUresult result = acquire(&start, size);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         return STREAMPOOL_ERROR_OUT_OF_MEMORY;
     if (result)
@@ -24,14 +39,6 @@ static streampool_status_t allocate(uint64_t size, sp_plain_t *plain)
     }
     *plain = (sp_plain_t){start, size, buffer_id};
     return STREAMPOOL_SUCCESS;
-}
-
-static CUresult release(CUdeviceptr start)
-{
-    sp_assert_may_call_driver();
-    if (sp_scrutiny())
-        sp_heaps_forget(start);
-    return sp_cuda.free(start);
 }
 
 streampool_status_t sp_plain_take(uint64_t size, sp_plain_t *plain)
@@ -72,8 +79,7 @@ static void excuse_scrap(CUdeviceptr address)
 
 CUresult sp_plain_take_scrap(CUdeviceptr *address)
 {
-    sp_assert_may_call_driver();
-    CUresult result = sp_cuda.alloc(address, 1);
+    CUresult result = acquire(address, 1);
     if (!result)
         excuse_scrap(*address);
     return result;

@@ -43,8 +43,15 @@ def use_arrays():
 
 @pytest.fixture(scope="module")
 def workers():
-    """Dask's profiler would keep a spilled result alive for a moment, in a task's frames."""
-    settings = {"streampool.max-size": POOL, "distributed.worker.profile.enabled": False}
+    """Dask's profiler would keep a spilled result alive for a moment, in a task's frames.
+
+    Its memory manager would drop one of a result's two copies, at any time.
+    """
+    settings = {
+        "streampool.max-size": POOL,
+        "distributed.worker.profile.enabled": False,
+        "distributed.scheduler.active-memory-manager.start": False,
+    }
     if driver.SIMULATED:
         settings["streampool.frameworks"] = []
     with (

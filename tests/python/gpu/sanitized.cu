@@ -144,11 +144,14 @@ static void do_it_right()
     std::thread([] { release(allocate(100)); }).join();
 }
 
-/* The first call after a reset is an allocation, and the last call of all is a reset. */
-static void reset_twice()
+/*
+ * The first call after a reset is an allocation, and the last call of all is a reset. Only
+ * some resets make the driver give the same addresses again.
+ */
+static void reset_often()
 {
     stream = cudaStreamPerThread;
-    for (int life = 0; life < 2; life++) {
+    for (int life = 0; life < 6; life++) {
         char *block = allocate(100);
         poke<<<1, 1, 0, stream>>>(block, 99);
         release(block);
@@ -180,7 +183,7 @@ int main(int count, char **arguments)
         do_it_right();
         CHECK(cudaDeviceSynchronize());
     } else if (scene == "reset") {
-        reset_twice();
+        reset_often();
     }
     puts("done");
 }
