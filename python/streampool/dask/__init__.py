@@ -1,4 +1,4 @@
-"""Dask workers on per-thread streams and the pool, with transfers from GPU to GPU.
+"""Dask workers on the pool, with ordered streams and transfers from GPU to GPU.
 
     LocalCluster(protocol="streampool", preload=["streampool.dask"], threads_per_worker=4)
 
