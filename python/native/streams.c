@@ -13,15 +13,15 @@ static PyObject *finish(CUresult result, const char *call)
     return result ? sp_native_raise(sp_driver_status(result, call)) : Py_NewRef(Py_None);
 }
 
-/* Whether this thread's default stream can have work that runs. */
-static bool has_stream(void)
+/* Whether this thread can queue work on that default stream, outside any capture. */
+static bool has_stream(CUstream stream)
 {
     const sp_driver_t *cuda = sp_driver_open();
     CUcontext context = NULL;
     bool capturing = false;
     if (!cuda || cuda->context_get(&context) || !context)
         return false;
-    sp_stream_ask_capture(CU_STREAM_PER_THREAD, &capturing);
+    sp_stream_ask_capture(stream, &capturing);
     return !capturing;
 }
 
@@ -61,12 +61,23 @@ static CUresult drain(CUstream stream)
 
 static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
-    if (!has_stream())
+    if (!has_stream(CU_STREAM_PER_THREAD))
         Py_RETURN_NONE;
     PyThreadState *saved = PyEval_SaveThread();
     CUresult result = drain(CU_STREAM_PER_THREAD);
     PyEval_RestoreThread(saved);
     return finish(result, "the work on this thread's default stream");
+}
+
+/* The GIL is kept, so that no other thread of Python's begins a capture after the question. */
+static PyObject *join_blocking_streams(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    CUevent event = NULL;
+    CUresult result =
+        has_stream(CU_STREAM_LEGACY) ? record(&event, CU_STREAM_LEGACY) : CUDA_SUCCESS;
+    if (event)
+        sp_driver_open()->event_destroy(event);
+    return finish(result, "cuEventRecord");
 }
 
 CUresult sp_native_copy_and_wait(void *to, const void *from, size_t size, CUstream stream)
@@ -102,7 +113,7 @@ static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 static PyObject *mark(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
-    if (!has_stream() || !is_busy())
+    if (!has_stream(CU_STREAM_PER_THREAD) || !is_busy())
         Py_RETURN_NONE;
     mark_t *self = (mark_t *)PyType_GenericAlloc(mark_type, 0);
     if (!self)
@@ -141,6 +152,7 @@ int sp_native_add_streams(PyObject *module)
                                Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     static PyMethodDef functions[] = {
         {"settle", settle, METH_NOARGS, NULL},
+        {"join_blocking_streams", join_blocking_streams, METH_NOARGS, NULL},
         {"mark", mark, METH_NOARGS, NULL},
         {"copy", copy, METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},

@@ -80,5 +80,8 @@ def copy(to: int, source: int, size: int, stream: int, /) -> None:
 def settle() -> None:
     """Waits for this thread's default stream, and for the legacy stream."""
 
+def join_blocking_streams() -> None:
+    """Makes the default streams follow all blocking streams' work so far, unless one captures."""
+
 def mark() -> Mark | None:
     """None if this thread's default stream is idle."""

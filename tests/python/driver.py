@@ -64,10 +64,10 @@ def has_context():
     return not cuda.cuDevicePrimaryCtxGetState(0, byref(flags), byref(active)) and bool(active)
 
 
-def create_stream():
+def create_stream(blocking=False):
     stream = c_void_p()
     use_context()
-    call("cuStreamCreate", byref(stream), 1)
+    call("cuStreamCreate", byref(stream), int(not blocking))
     return stream.value
 
 

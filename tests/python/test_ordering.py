@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import byref, c_void_p
 
 import dask
 import pytest
@@ -125,6 +126,35 @@ def test_a_producer_on_the_legacy_stream_and_a_reader_on_a_stream_of_its_own(cli
     made = submit(client, lambda: on(streampool.LEGACY_STREAM).filled(SIZE, 7, slowly=True))
     read = submit(client, lambda array: on(driver.create_stream()).bytes_in(array), made)
     assert (read.result() == {7}) == ordered
+
+
+@pytest.mark.parametrize("per_thread", [False, True], ids=["default", "per_thread"])
+def test_a_producer_on_a_blocking_stream_of_its_own(workers, per_thread):
+    """Without the plug-in, the reader's legacy stream would follow that one."""
+
+    def make():
+        buffers, stream = kits.Buffers(), driver.create_stream(blocking=True)
+        buffers.stream = lambda: stream
+        return buffers.filled(SIZE, 7, slowly=True)
+
+    workers.register_plugin(Plugin(per_thread_streams=per_thread, initial_size="256MiB"))
+    read = submit(workers, kits.Buffers().bytes_in, submit(workers, make))
+    assert (read.result() == {7}) != per_thread
+    assert (violations(workers) > 0) == (driver.SIMULATED and per_thread)
+
+
+def test_a_tasks_end_ruins_no_capture_on_a_blocking_stream(workers):
+    def begin():
+        get_worker().capturing = stream = c_void_p(driver.create_stream(blocking=True))
+        driver.call("cuStreamBeginCapture_v2", stream, 0)
+
+    def end():
+        driver.call("cuStreamEndCapture", get_worker().capturing, byref(graph := c_void_p()))
+        return bool(graph)
+
+    workers.register_plugin(Plugin(initial_size="256MiB"))
+    submit(workers, begin).result()
+    assert submit(workers, end).result()
 
 
 def test_a_task_follows_what_the_event_loop_has_queued(client, kit, ordered):

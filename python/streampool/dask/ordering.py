@@ -57,7 +57,9 @@ def attach(worker: Worker, undo: contextlib.ExitStack, *, ordered: bool, every_t
         for executor in set(worker.executors.values()) - seen:
             seen.add(executor)
             if _has_threads(executor):
-                undo.enter_context(wrap(executor, "submit", submit))
+                only_serialises = ordered and executor is worker.executors.get("offload")
+                wrapper = _submit_any if only_serialises else submit
+                undo.enter_context(wrap(executor, "submit", wrapper))
 
     async def execute(original: Callable[..., Any], key: Any, **keywords: Any) -> Any:
         wrap_executors()  # other plug-ins add theirs at any time
@@ -154,7 +156,10 @@ def _run_apart_if_pure(
     """Of the frameworks, only CuPy is found in pure tasks."""
     if task and loaded("cupy") and can_run_apart(task):
         return _run_on_own_stream(function, *arguments, **keywords)
-    return function(*arguments, **keywords)
+    try:
+        return function(*arguments, **keywords)
+    finally:
+        _native.join_blocking_streams()  # as a reader on the legacy stream would have
 
 
 def _run_on_own_stream(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
