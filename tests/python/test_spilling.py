@@ -513,7 +513,9 @@ def test_workers_in_one_process_share_its_pool_and_outlive_the_plugin(pool, prot
         made = fill(client, 10)
         crowd_out(client, worker=1)
         assert all(spilled(client, *made))
-        assert_intact(client, made, worker=1)
+        # One message, so that the worker asks for more than the pool's size at once.
+        read = client.map(kit.bytes_in, made, workers=sorted(client.nthreads())[1:])
+        assert client.gather(read) == [{byte} for byte in range(10)]
         for each in list(Worker._instances):
             if each.address in client.nthreads():
                 client.sync(each.plugin_remove, "streampool")

@@ -177,7 +177,8 @@ class Spiller:
     ) -> Any:
         """Wraps Worker.get_data. What cannot come back to the device is sent from the host.
 
-        Within a process Dask passes the objects themselves, so there a worker must ask again.
+        Within a process Dask passes the objects themselves, so there a worker must ask again for
+        those. It gets the others meanwhile, since all that it wants may never fit at once.
         """
         is_serialised = not isinstance(comm, InProc)
         must_be_on_device = not is_serialised and keywords.get("who")
@@ -187,10 +188,13 @@ class Spiller:
         try:
             if any(map(self._results.is_spilled, keys)):
                 await self._off_loop(self._prepare, keys)
-            if must_be_on_device and any(map(self._results.is_spilled, keys)):
+            ready = [
+                key for key in keys if not (must_be_on_device and self._results.is_spilled(key))
+            ]
+            if keys and not ready:
                 return {"status": "busy"}
             sending.set(is_serialised)
-            return await get_data(comm, keys, **keywords)
+            return await get_data(comm, ready, **keywords)
         finally:
             sending.reset(token)
             self._end_use(user, keys)
