@@ -76,14 +76,26 @@ void sim_keep_no_bytes(void)
 
 /* ---- Either kind ---- */
 
+static run_t offered; /* what is left of the range from sim_allocate_within() */
+
+void sim_allocate_within(void *start, size_t size)
+{
+    SIM_LOCK();
+    offered = (run_t){(uintptr_t)start, (uintptr_t)start + size};
+}
+
 /*
  * These two go straight to the kernel. ThreadSanitizer's own would walk over the whole range, which
  * for a pool's spaces is hundreds of GiB. A failure to map gives 0.
  */
 static uint64_t map(uint64_t size)
 {
-    long start = syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0L);
+    uint64_t room = sp_align_up(size, (uint64_t)getpagesize());
+    uint64_t place = room <= offered.end - offered.start ? offered.start : 0;
+    offered.start += place ? room : 0;
+    long start =
+        syscall(SYS_mmap, place, size, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (place ? MAP_FIXED : 0), -1, 0L);
     return start < 0 ? 0 : (uint64_t)start;
 }
 

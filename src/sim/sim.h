@@ -67,6 +67,12 @@ void sim_set_memory(size_t bytes);
  */
 void sim_keep_no_bytes(void);
 
+/*
+ * Later allocations replace this mapping of the caller's, from its start on, as far as they fit. So
+ * forked processes that allocate alike get the same addresses.
+ */
+void sim_allocate_within(void *start, size_t size);
+
 /* The number of events that exist. */
 size_t sim_events(void);
 

@@ -240,30 +240,14 @@ SPY pid_t getpid(void)
 }
 
 #define ADDRESS_ROOM (256 * MIB)
-static char *next_address; /* in a range that all ranks have inherited */
-
-/*
- * Gives the simulated driver's allocations the same addresses in each such process. ThreadSanitizer
- * calls this before it is ready to watch anything.
- */
-SPY __attribute__((no_sanitize("thread"))) void *mmap(void *address, size_t size, int protection,
-                                                      int flags, int file, off_t offset)
-{
-    Dl_info caller;
-    if (repeats_a_process_id && !address && dladdr(__builtin_return_address(0), &caller) &&
-        strstr(caller.dli_fname, "libcuda.so")) {
-        address = next_address += ADDRESS_ROOM / 16;
-        flags |= MAP_FIXED;
-    }
-    return REAL(mmap)(address, size, protection, flags, file, offset);
-}
+static void *address_room; /* which all ranks have inherited */
 
 static void run_under_one_process_id(void (*body)(void))
 {
-    next_address = mmap(NULL, ADDRESS_ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert_ptr_not_equal(next_address, MAP_FAILED);
+    address_room = mmap(NULL, ADDRESS_ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(address_room, MAP_FAILED);
     run_party(3, body);
-    munmap(next_address, ADDRESS_ROOM);
+    munmap(address_room, ADDRESS_ROOM);
 }
 
 /* Ranks 1 and 2 send to rank 0 in turn, with the same process id, addresses and buffer ids. */
@@ -274,6 +258,8 @@ static void send_under_one_process_id(bool first_stays)
     REQUIRE_OK(streampool_set_option("window_size", "2MiB"));
     start_device();
     repeats_a_process_id = rank != 0;
+    if (rank)
+        sim_allocate_within(address_room, ADDRESS_ROOM);
     void *buffer = device_alloc(2 * MIB);
     write_pattern(buffer, MIB, (uint64_t)rank);
     for (int guest = 1; guest <= 2; guest++) {

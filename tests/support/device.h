@@ -21,6 +21,7 @@
 #pragma weak sim_inject
 #pragma weak sim_sabotage
 #pragma weak sim_set_memory
+#pragma weak sim_allocate_within
 #pragma weak sim_events
 
 bool on_simulator(void);
