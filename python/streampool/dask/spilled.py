@@ -27,7 +27,7 @@ Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 Span = tuple[int, int]
 """An address and a size."""
 
-_ALIGNMENT = 256  # of the pool's blocks
+_ALIGNMENT = 256  # enough for any element; every block of the pool starts at a multiple
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -225,17 +225,15 @@ class _Arrays:
 
     def _overlap_at(self, address: int) -> Span | None:
         after = bisect.bisect_right(self._overlaps, address, key=lambda span: span[0])
-        return (
-            self._overlaps[after - 1]
-            if after and address < sum(self._overlaps[after - 1])
-            else None
-        )
+        start, size = self._overlaps[after - 1] if after else (0, 0)
+        return (start, size) if address < start + size else None
 
     def _place_within(self, array: Any, overlap: Span) -> tuple[Deferred, int, Any]:
         """The array's memory, offset and strides. Arrays of every type stay aligned."""
-        start = overlap[0] - overlap[0] % _ALIGNMENT
+        lowest, size = overlap
+        start = lowest - lowest % _ALIGNMENT
         if overlap not in self._memories:
-            data = self._downloads.get(array, start, sum(overlap) - start)
+            data = self._downloads.get(array, start, lowest + size - start)
             self._memories[overlap] = Deferred(_memory, _beside(data), array.data.device_id)
         return self._memories[overlap], array.data.ptr - start, array.strides
 
