@@ -1,7 +1,5 @@
 """A leak in each framework, on each route into the pool, is the first line of the report."""
 
-import re
-
 import pytest
 
 import kits
@@ -29,7 +27,8 @@ def test_also_when_a_function_had_the_list(log, job):  # noqa: F811
 def test_cupy_dies_of_its_leak(log):  # noqa: F811
     flags = "--allocators", "--max-size", "244M"
     output = run(*launcher(log, *flags), *LEAKS, "with_cupy", "global", status=1)
-    assert re.search(r"The largest holders: 160(\.0)? MiB from leaks\.py:", output), output
+    # The figure is not round, since that line also makes one small block.
+    assert "The largest holders: 160.0 MiB from leaks.py:" in output, output
     assert "at the last failed allocation" in assert_leak_is_first(log, "with_cupy")
 
 
