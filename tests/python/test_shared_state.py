@@ -198,8 +198,7 @@ from streampool.dask import Plugin
 
 legacy = cupy.Stream(1)
 cupy.cuda.get_current_stream = lambda: getattr(cupy._local, "stream", legacy)
-cupy.stream = lambda *_: cupy.cuda.get_current_stream().ptr
-cupy.stream.__module__ = "cupy"
+exec("def stream(*_): return cuda.get_current_stream().ptr", vars(cupy))
 kit = kits.CuPy()
 kit.empty = kits.Buffers().empty
 

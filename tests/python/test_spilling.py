@@ -1,6 +1,7 @@
 """Workers whose results outgrow the pool. Two of them, with 16 MiB each, serve most tests."""
 
 import contextlib
+import functools
 import gc
 import importlib
 import os
@@ -16,8 +17,10 @@ import dask
 import dask.array as da
 import numpy
 import pytest
+from dask._task_spec import Task, TaskRef
 from distributed import Future, Worker, get_worker, wait
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
+from distributed.worker_state_machine import TaskState
 
 import driver
 import kits
@@ -26,7 +29,7 @@ from clusters import cluster, on_second_thread, submit, until, violations
 from driver import MIB
 from streampool import DeviceBuffer, _native
 from streampool.dask import purity, spilling
-from streampool.dask.spilled import Downloads, spill
+from streampool.dask.spilled import Downloads, Spilled, spill
 
 kit = kits.Buffers()
 SIZE = 2 * MIB
@@ -412,13 +415,13 @@ def grow(byte):
 
 
 def test_pure_tasks_that_fit_only_one_at_a_time_all_finish(client):
-    def take_for_pure(is_pure):
-        spilling.is_pure = is_pure
+    def judge_with(judge):
+        spilling.Purity = judge
 
-    on(client, 0, take_for_pure, lambda _: True)
+    on(client, 0, judge_with, lambda *_: types.SimpleNamespace(can_run_again=lambda: True))
     grown = [submit(client, grow, byte) for byte in range(4)]
     assert client.gather(grown) == [{byte} for byte in range(4)]
-    on(client, 0, take_for_pure, purity.is_pure)
+    on(client, 0, judge_with, purity.Purity)
     assert on(client, 0, figure, "waited_seconds") > 0
 
 
@@ -448,6 +451,32 @@ def test_only_the_collections_own_functions_count_as_pure():
     assert not are_pure((x + 1).map_blocks(lambda block: block).sum())
     assert not are_pure(da.reduction(x, numpy.sum, lambda part, **_: part.sum(), dtype=float))
     assert not are_pure(dask.delayed([]).append(1))
+    assert not are_pure(x.map_blocks(functools.wraps(numpy.abs)(lambda block: block)))
+
+
+class Model:
+    def __call__(self):
+        pass
+
+
+@pytest.mark.parametrize("arrived_on_host", [False, True])
+@pytest.mark.parametrize(
+    ("value", "is_pure"),
+    [
+        (numpy.ones(3), True),
+        ({"n": numpy.ones(3), "total": [(1, 2.0), "text", None]}, True),
+        (Model(), False),
+        ([1, {"best": (Model(),)}], False),
+        ({Model(): 1}, False),
+        ([len], False),
+        ([0] * 2000, False),
+    ],
+)
+def test_an_input_that_may_bring_code_makes_a_task_impure(value, is_pure, arrived_on_host):
+    given = TaskState("given", type=Spilled if arrived_on_host else type(value))
+    task = TaskState("task", run_spec=Task("task", str, TaskRef("given")), dependencies={given})
+    verdict = purity.Purity(task, {"given": value})
+    assert (verdict.can_run_again(), verdict.can_run_apart()) == (is_pure, is_pure)
 
 
 def test_tasks_that_can_never_fit_all_fail(client):

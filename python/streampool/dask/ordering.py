@@ -30,14 +30,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from distributed import Worker
-from distributed.worker_state_machine import TaskState
 
 import _streampool_cupy_state as cupy_state
 import _streampool_turns as turns
 from _streampool_hosts import after_import, loaded
 from streampool import LEGACY_STREAM, PER_THREAD_STREAM, _native
 from streampool.dask import torch_state
-from streampool.dask.purity import can_run_apart
+from streampool.dask.purity import Purity
 from streampool.dask.wrapping import wrap
 
 logger = logging.getLogger("distributed.worker")
@@ -45,25 +44,26 @@ logger = logging.getLogger("distributed.worker")
 _attached: list[str] = []
 _kept_on_legacy_stream: set[str] = set()  # frameworks, by name
 
-_task: ContextVar[TaskState | None] = ContextVar("task", default=None)
+_purity: ContextVar[Purity | None] = ContextVar("purity", default=None)
 
 
 def attach(worker: Worker, undo: contextlib.ExitStack, *, ordered: bool, every_task: bool) -> None:
     """With `every_task`, those that are not pure get their threads' streams too."""
-    submit = (_submit_any if every_task else _submit) if ordered else _submit_unordered
     seen: set[Executor] = set()
 
     def wrap_executors() -> None:
         for executor in set(worker.executors.values()) - seen:
             seen.add(executor)
             if _has_threads(executor):
-                only_serialises = ordered and executor is worker.executors.get("offload")
-                wrapper = _submit_any if only_serialises else submit
-                undo.enter_context(wrap(executor, "submit", wrapper))
+                only_serialises = executor is worker.executors.get("offload")
+                submit = _Submit(ordered, every_call=every_task or only_serialises or not ordered)
+                undo.enter_context(wrap(executor, "submit", submit))
 
     async def execute(original: Callable[..., Any], key: Any, **keywords: Any) -> Any:
         wrap_executors()  # other plug-ins add theirs at any time
-        _task.set(worker.state.tasks.get(key))
+        # CuPy is the one framework that pure tasks use.
+        task = worker.state.tasks.get(key) if loaded("cupy") else None
+        _purity.set(Purity(task, worker.data) if task else None)
         return await original(key, **keywords)
 
     turns.switch(on=ordered)
@@ -109,16 +109,17 @@ def _has_threads(executor: Executor) -> bool:
     return any("ThreadPoolExecutor" in str(kind) for kind in type(executor).__mro__)
 
 
-def _submit(submit: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
-    return submit(_run_in_order, _native.mark(), _run_apart_if_pure, _task.get(), *call, **keywords)
+@dataclasses.dataclass(frozen=True)
+class _Submit:
+    """Wraps an executor's `submit`."""
 
+    ordered: bool
+    every_call: bool  # gets its thread's own stream, and not only a pure task
 
-def _submit_any(submit: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
-    return submit(_run_in_order, _native.mark(), _run_on_own_stream, *call, **keywords)
-
-
-def _submit_unordered(submit: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
-    return submit(_run_on_own_stream, *call, **keywords)
+    def __call__(self, submit: Callable[..., Any], /, *call: Any, **keywords: Any) -> Any:
+        run = (_run_on_own_stream,) if self.every_call else (_run_apart_if_pure, _purity.get())
+        order = (_run_in_order, _native.mark()) if self.ordered else ()
+        return submit(*order, *run, *call, **keywords)
 
 
 def _run_in_order(
@@ -151,10 +152,9 @@ def _keep_on_legacy_stream() -> None:
 
 
 def _run_apart_if_pure(
-    task: TaskState | None, function: Callable[..., Any], /, *arguments: Any, **keywords: Any
+    purity: Purity | None, function: Callable[..., Any], /, *arguments: Any, **keywords: Any
 ) -> Any:
-    """Of the frameworks, only CuPy is found in pure tasks."""
-    if task and loaded("cupy") and can_run_apart(task):
+    if purity and purity.can_run_apart():
         return _run_on_own_stream(function, *arguments, **keywords)
     try:
         return function(*arguments, **keywords)

@@ -5,12 +5,15 @@ Any other function might change an input, as in `x += 1`, or share an array thro
 Nothing shows whether it does, so only the functions of Dask's own collections are trusted.
 """
 
+import collections
 import functools
 import io
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import cloudpickle
+from dask._task_spec import Alias, Task, TaskRef
 from dask.utils import methodcaller
 from distributed.worker_state_machine import TaskState
 
@@ -19,26 +22,71 @@ from streampool.dask.contents import is_a
 _OF_ARRAYS = {"cupy", "cupyx", "dask", "distributed", "numpy"}
 _OF_PLUMBING = {"_operator", "builtins", "cloudpickle", "collections", "copyreg", "functools"}
 _OF_PLUMBING |= {"cytoolz", "toolz", "types"}
+_CONTAINERS = {dict, frozenset, list, set, tuple}
+_MOST_MEMBERS = 1024
 _MOST_TYPES = 256
 
 
-def is_pure(task: TaskState) -> bool:
-    """An input can bring code too: `delayed(model)(x)` is a call of Dask's `apply`."""
-    inputs = {each.type for each in tuple(task.dependencies)}
-    return all(map(_is_plain_data, inputs)) and has_only_trusted_functions(task.run_spec)
+class Purity:
+    """Of one run of a task. Made on the event loop, once the inputs are in the worker's `data`.
+
+    Any thread may ask later. The task's functions are only looked at then.
+    """
+
+    def __init__(self, task: TaskState, data: Mapping[Any, Any]) -> None:
+        self._task = task
+        self._inputs = _types_of_inputs(task, data)
+        self._is_pure: bool | None = None
+
+    def can_run_again(self) -> bool:
+        """An input can bring code too: `delayed(model)(x)` is a call of Dask's `apply`."""
+        if self._is_pure is None:
+            has_plain_inputs = all(map(_is_plain_data, self._inputs))
+            self._is_pure = has_plain_inputs and has_only_trusted_functions(self._task.run_spec)
+        return self._is_pure
+
+    def can_run_apart(self) -> bool:
+        """CuPy sorts a sparse matrix in place, when an operation first needs that."""
+        return self.can_run_again() and "cupyx" not in map(_package_of, self._inputs)
 
 
-def can_run_apart(task: TaskState) -> bool:
-    """CuPy sorts a sparse matrix in place, when an operation first needs that."""
-    modules = [each.type.__module__ for each in tuple(task.dependencies) if each.type]
-    return not any(module.startswith("cupyx.") for module in modules) and is_pure(task)
+def _types_of_inputs(task: TaskState, data: Mapping[Any, Any]) -> set[type | None]:
+    """With those of the members of containers. None stands for whatever has not been seen.
+
+    Dask notes each input's type, but an input that arrived on the host had our own type then.
+    """
+    found: set[type | None] = set()
+    budget = _MOST_MEMBERS
+    for each in task.dependencies:
+        if each.type not in _CONTAINERS and _package_of(each.type) != "streampool":
+            found.add(each.type)
+            continue
+        try:
+            queue = collections.deque([data[each.key]])
+            while queue:
+                found.add(kind := type(value := queue.popleft()))
+                if kind in _CONTAINERS:
+                    if (budget := budget - len(value)) < 0:
+                        return {None}
+                    queue += [*value, *value.values()] if kind is dict else value
+        except Exception:  # Dask reads the input next, and reports the failure
+            return {None}
+    return found
+
+
+def _package_of(thing: Any) -> str:
+    """A function's `__module__` may be another's, after `functools.wraps`."""
+    if isinstance(thing, types.FunctionType):
+        module = thing.__globals__.get("__name__")
+    else:
+        module = getattr(thing, "__module__", None) or type(thing).__module__
+    return str(module).partition(".")[0]
 
 
 @functools.lru_cache(_MOST_TYPES)
 def _is_plain_data(kind: type | None) -> bool:
-    """What arrived on the host for want of room shows only our own type, and is taken on trust."""
-    package = kind.__module__.partition(".")[0] if kind else None
-    return package in _OF_ARRAYS | {"builtins", "streampool"} and "__call__" not in dir(kind)
+    packages = _OF_ARRAYS | {"builtins", "streampool"}
+    return kind is not None and _package_of(kind) in packages and "__call__" not in dir(kind)
 
 
 def has_only_trusted_functions(spec: object) -> bool:
@@ -51,25 +99,29 @@ def has_only_trusted_functions(spec: object) -> bool:
 
 
 class _Inspector(cloudpickle.Pickler):
+    """Every task pays for this walk, so it passes over all that can hold no function."""
+
     def reducer_override(self, value: Any) -> Any:
-        if is_a(value, "cupy", "ndarray"):
-            return tuple, ()  # which spares a copy to the host
+        """Nothing loads this pickle, so `tuple` can stand for any recipe."""
+        if value is tuple:
+            return NotImplemented
+        if (kind := type(value)) is Task:
+            return tuple, (value.func, value.args, value.kwargs)
+        if kind is TaskRef or kind is Alias or is_a(value, "cupy", "ndarray"):
+            return tuple, ()
         if callable(value) and not _is_trusted(value):
             raise TypeError
-        if _is_named(value):
-            return NotImplemented  # which spares cloudpickle's search for the name
-        return super().reducer_override(value)
+        return (tuple, ()) if _is_named(value) else super().reducer_override(value)
 
 
 def _is_named(value: Any) -> bool:
     """A class or a function at the top of its module, which holds no other function."""
     is_plain_function = isinstance(value, types.FunctionType) and not value.__closure__
-    is_class = isinstance(value, type) and value.__module__ != "builtins"  # some have no name there
-    return (is_plain_function or is_class) and "<" not in value.__qualname__
+    return (is_plain_function or isinstance(value, type)) and "<" not in value.__qualname__
 
 
 def _is_trusted(function: Any) -> bool:
     """A call of a method by its name could be any of the program's."""
-    module = getattr(function, "__module__", None) or type(function).__module__
     calls_by_name = function is getattr or isinstance(function, methodcaller)
-    return module.partition(".")[0] in _OF_ARRAYS | _OF_PLUMBING and not calls_by_name
+    package = _package_of(function)
+    return (package in _OF_ARRAYS or package in _OF_PLUMBING) and not calls_by_name

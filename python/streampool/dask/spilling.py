@@ -8,7 +8,6 @@ running. Only a task's own thread can take the last two, since they need the eve
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import gc
 import logging
 import threading
@@ -28,7 +27,7 @@ from _streampool_hosts import rmm_cache
 from streampool import _native, _shortage, pinned_stats, pools, stats
 from streampool._memory import trim_device, trim_pinned
 from streampool.dask import arrivals, siblings
-from streampool.dask.purity import is_pure
+from streampool.dask.purity import Purity
 from streampool.dask.results import Results, sending
 from streampool.dask.waiting import Line, Others, User
 from streampool.dask.wrapping import wrap
@@ -111,11 +110,7 @@ class Spiller:
         inputs = [
             each.key for each in task.dependencies if each.key not in self._worker.state.actors
         ]
-        user = User(
-            is_task=True,
-            will_end=lambda: task.state != "long-running",
-            can_run_again=functools.cache(lambda: is_pure(task)),
-        )
+        user = User(is_task=True, will_end=lambda: task.state != "long-running")
         _task.set(user)
         self._end_use_once_stored(user, inputs)
         present = [each for each in inputs if each in self._results]
@@ -127,6 +122,7 @@ class Spiller:
             if not user.gave_way:
                 if not all(each in self._results for each in present):  # cancelled meanwhile
                     return RescheduleEvent(key=key, stimulus_id=stimulus_id)
+                user.can_run_again = Purity(task, self._results).can_run_again
                 event = await execute(key, stimulus_id=stimulus_id)
                 if task.run_spec and task.run_spec.is_coro:
                     self._results.follow_event_loop()

@@ -9,7 +9,6 @@ The last one never gives way, so it finishes, or fails once it is alone.
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import gc
 import threading
 import time
@@ -34,14 +33,14 @@ class User:
 
     is_task: bool = False
     will_end: Callable[[], bool] = lambda: True  # a task that has seceded may never
-    can_run_again: Callable[[], bool] = lambda: False
+    can_run_again: Callable[[], bool] = lambda: True  # as any task can, until it has begun
     since: float = dataclasses.field(default_factory=time.monotonic)  # one clock for the host
     waited: float = 0
     is_waiting: bool = False
     was_alone: bool = False
     gave_way: bool = False
 
-    @functools.cached_property
+    @property
     def rank(self) -> Rank:
         return self.can_run_again(), self.since
 
