@@ -23,17 +23,18 @@ import numpy
 
 from arms import Arm, Run, close_all, main, options, serve
 from dask_workers import synchronize
+from sittings import Launch
 
 POOL_BYTES = 1 << 30
 SIDE, CHUNK = 32_768, 4096  # 4 GiB of int32, in 64 chunks
-SMALL_SIDE, SMALL_CHUNK = 8192, 1024  # 256 MiB, which fits beside its result
+
+OURS = {"threads_per_worker": 4, "protocol": "streampool", "preload": ["streampool.dask"]}
 
 JOBS = ("sum", "x + x.T", "rechunk")
 RIVALS = [(1, 0.5), (1, 1.0), (2, 0.8), (4, 1.0)]
 """dask-cuda's threads, and its device_memory_limit as a share of the 1 GiB."""
 
 LEAST_GAIN = 1.5
-SMALL_RUNS = 9
 
 
 def values(library: Any, rows: tuple[int, int], columns: tuple[int, int]) -> Any:
@@ -60,19 +61,34 @@ def differs(block: Any, job: str, block_info: Any = None) -> Any:
     return numpy.array([[not numpy.array_equal(block.get(), expected)]])
 
 
-def serve_cluster() -> None:
+def make_array(side: int, chunk: int) -> Any:
     import cupy
     import dask.array as da
+
+    chunks = ((chunk,) * (side // chunk),) * 2
+    return da.map_blocks(make_block, chunks=chunks, meta=cupy.empty((0, 0), "i4"))
+
+
+def launch(settings: dict[str, Any], **variables: str) -> Launch:
+    """For a process whose `start_cluster` has these settings."""
+    cluster = {"BENCH_CLUSTER": json.dumps(settings), "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "0"}
+    return [], cluster | variables
+
+
+def start_cluster() -> Any:
     from dask_cuda import LocalCUDACluster
+
+    settings = json.loads(os.environ["BENCH_CLUSTER"])
+    return LocalCUDACluster(
+        n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", **settings
+    )
+
+
+def serve_cluster() -> None:
     from distributed import Client, futures_of, wait
 
     kept: dict[str, Any] = {}
-    settings = json.loads(os.environ["BENCH_CLUSTER"])
-    is_ours = "preload" in settings
-
-    def make(side: int, chunk: int) -> Any:
-        chunks = ((chunk,) * (side // chunk),) * 2
-        return da.map_blocks(make_block, chunks=chunks, meta=cupy.empty((0, 0), "i4"))
+    is_ours = json.loads(os.environ["BENCH_CLUSTER"]) == OURS
 
     def persist(name: str, array: Any) -> None:
         kept[name] = array.persist()
@@ -84,9 +100,10 @@ def serve_cluster() -> None:
         assert ("p2p" in rows.name) == is_ours
         persist("rechunk", rows)
 
-    def fits() -> None:
-        x = make(SMALL_SIDE, SMALL_CHUNK)
-        persist("fits", (x + x.T).sum(axis=0))
+    def warm_up() -> None:
+        """Compiles the kernels, on an array that fits."""
+        x = make_array(SIDE // 4, CHUNK // 4)
+        persist("warm up", (x + x.T).sum(axis=0))
 
     def is_right(job: str, result: Any) -> bool:
         if job == "sum":
@@ -114,27 +131,15 @@ def serve_cluster() -> None:
         return lambda: numpy.array([job()], bool)
 
     jobs = {
-        "fits": fits,
-        "make": lambda: persist("x", make(SIDE, CHUNK)),
+        "warm up": warm_up,
+        "make": lambda: persist("x", make_array(SIDE, CHUNK)),
         "sum": lambda: persist("sum", kept["x"].sum()),
         "x + x.T": lambda: persist("x + x.T", kept["x"] + kept["x"].T),
         "rechunk": rechunk,
     }
     runs = collections.Counter[str]()
-    cluster = LocalCUDACluster(
-        n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", **settings
-    )
-    with cluster, Client(cluster) as client:
+    with start_cluster() as cluster, Client(cluster) as client:
         serve({name: answering(job) for name, job in jobs.items()}, afterwards)
-
-
-def start_ours(*, spill: bool) -> Arm:
-    settings = {"threads_per_worker": 4, "protocol": "streampool", "preload": ["streampool.dask"]}
-    variables = {
-        "DASK_STREAMPOOL__MAX_SIZE": str(POOL_BYTES),
-        "DASK_STREAMPOOL__SPILL": str(spill),
-    }
-    return start(settings, variables)
 
 
 def start_rival(threads: int, share: float) -> Arm:
@@ -144,12 +149,7 @@ def start_rival(threads: int, share: float) -> Arm:
         "rmm_pool_size": 3 * POOL_BYTES,
         "rmm_allocator_external_lib_list": ["cupy"],
     }
-    return start(settings, {})
-
-
-def start(settings: dict[str, Any], variables: dict[str, str]) -> Arm:
-    cluster = {"BENCH_CLUSTER": json.dumps(settings), "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "0"}
-    return Arm([], cluster | variables)
+    return Arm(*launch(settings))
 
 
 def seconds(run: Run) -> float:
@@ -163,21 +163,10 @@ def side_by_side(arms: list[Arm], job: str) -> list[float]:
     return [seconds(arm.finish(job)) for arm in arms]
 
 
-def compare_small(ours: Arm, without: Arm) -> None:
-    rounds = [[seconds(arm.run("fits")) for arm in (ours, without)] for _ in range(SMALL_RUNS)]
-    for name, column in zip(("on", "off"), zip(*rounds, strict=True), strict=True):
-        times = sorted(1000 * each for each in column)
-        print(
-            f"A job that fits, with spilling {name}: {statistics.median(times):.0f} ms "
-            f"({times[0]:.0f} to {times[-1]:.0f})",
-            flush=True,
-        )
-
-
 def compare(arguments: Namespace) -> bool:
-    ours, without = start_ours(spill=True), start_ours(spill=False)
+    ours = Arm(*launch(OURS, DASK_STREAMPOOL__MAX_SIZE=str(POOL_BYTES)))
     rivals = [start_rival(*setting) for setting in RIVALS]
-    side_by_side([ours, without, *rivals], "fits")
+    side_by_side([ours, *rivals], "warm up")
 
     first = {job: seconds(ours.run(job)) for job in ("make", *JOBS)}
     print("Our first runs, which pin host memory:", *(f"{k} {v:.2f} s;" for k, v in first.items()))
@@ -204,8 +193,7 @@ def compare(arguments: Namespace) -> bool:
             flush=True,
         )
         passed = passed and LEAST_GAIN * our_time <= their_time < float("inf")
-    compare_small(ours, without)
-    close_all([ours, without, *rivals])
+    close_all([ours, *rivals])
     return passed
 
 

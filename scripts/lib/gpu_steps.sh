@@ -86,7 +86,7 @@ step_stacks() { python3 bench/stacks.py && python3 bench/stacks.py --rows 100000
 step_decoding() { python3 bench/decoding.py; }
 step_transformer() { python3 bench/transformer.py; }
 step_dask_workers() { python3 bench/dask_workers.py --runs 9; }
-step_dask_spilling() { python3 bench/dask_spilling.py; }
+step_dask_spilling() { python3 bench/dask_spilling.py && python3 bench/dask_fitting.py; }
 step_dask_preload() { python3 bench/dask_cluster.py --streampool "$streampool" --runs 9; }
 step_programs() { python3 bench/programs.py --streampool "$streampool"; }
 step_training() { python3 bench/training.py --streampool "$streampool"; }
