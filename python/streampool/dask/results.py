@@ -71,14 +71,15 @@ class Results(MutableMapping[Any, Any]):
         self.host_limit = HostLimit(worker)
         self._store: Any = worker.data
         self._store_lock = threading.RLock()
-        self._lock = threading.Condition()
+        self._lock = threading.RLock()
+        self._copied = threading.Condition(self._lock)
         self._residents = collections.OrderedDict[Hashable, _Resident]()  # the coldest first
         self._sharers = collections.defaultdict[int, set[Hashable]](set)  # by largest block
         # Each key in Dask's store, with an object that stands for its value's version.
         self._stored: dict[Hashable, object] = {key: object() for key in self._store}
         self._spilled: dict[Hashable, int] = {}  # the sizes of those that we put there
         self._restoring: set[Hashable] = set()
-        self._uses = collections.Counter[Hashable]()
+        self._uses = collections.defaultdict[Hashable, int](int)
         self._loop_work: _native.Mark | None = None
 
     @classmethod
@@ -190,7 +191,8 @@ class Results(MutableMapping[Any, Any]):
         """Keeps these results from spilling, until they are released."""
         _held.set(frozenset(keys))
         with self._lock:
-            self._uses.update(keys)
+            for key in keys:
+                self._uses[key] += 1
 
     def release(self, keys: Iterable[Hashable]) -> None:
         with self._lock:
@@ -211,7 +213,7 @@ class Results(MutableMapping[Any, Any]):
     def bring_back(self, key: Hashable) -> None:
         """Restores a result if it is spilled. Threads that want the same one share the copy."""
         with self._lock:
-            self._lock.wait_for(lambda: key not in self._restoring, _COPY_SECONDS)
+            self._copied.wait_for(lambda: key not in self._restoring, _COPY_SECONDS)
             if key not in self._spilled:
                 return
             self._restoring.add(key)
@@ -220,7 +222,7 @@ class Results(MutableMapping[Any, Any]):
         finally:
             with self._lock:
                 self._restoring.discard(key)
-                self._lock.notify_all()
+                self._copied.notify_all()
 
     def _copy_back(self, spilled: Spilled) -> Any:
         value = spilled.restore()
@@ -263,7 +265,7 @@ class Results(MutableMapping[Any, Any]):
                 moved += max(resident.size for resident in group.values())
             group.clear()  # which frees the blocks
         with self._lock:
-            self._lock.wait_for(
+            self._copied.wait_for(
                 lambda: self.counts.spills != before
                 or not any(resident.is_leaving for resident in self._residents.values()),
                 _COPY_SECONDS,
@@ -313,7 +315,7 @@ class Results(MutableMapping[Any, Any]):
             with self._lock:
                 for resident in group.values():
                     resident.is_leaving = False
-                self._lock.notify_all()
+                self._copied.notify_all()
 
     def _replace(self, key: Hashable, resident: _Resident, spilled: Spilled) -> None:
         """The copy is dropped if the result has been used or deleted meanwhile."""

@@ -62,7 +62,8 @@ class Line:
     def __init__(self) -> None:
         self.waited_seconds = 0.0
         self._users: set[User] = set()
-        self._left = threading.Condition()
+        self._lock = threading.RLock()
+        self._left = threading.Condition(self._lock)
         self._shut_until = 0.0
         self._most_tasks, self._narrow_until = 0, 0.0
         self._queued: set[User] = set()  # tasks that have not started
@@ -71,11 +72,11 @@ class Line:
         return user in self._users
 
     def join(self, user: User) -> None:
-        with self._left:
+        with self._lock:
             self._users.add(user)
 
     def leave(self, user: User) -> None:
-        with self._left:
+        with self._lock:
             self._users.discard(user)
             self._left.notify_all()
 
@@ -100,11 +101,11 @@ class Line:
         )
 
     def _count_tasks(self) -> int:
-        with self._left:
+        with self._lock:
             return sum(user.is_task and user.will_end() for user in self._users)
 
     def others(self, user: User | None = None) -> Others:
-        with self._left:
+        with self._lock:
             users = [each for each in self._users if each is not user]
         return Others(
             any(not each.is_waiting and each.will_end() for each in users),
@@ -126,7 +127,7 @@ class Line:
         user.was_alone = is_alone
         if is_alone:
             gc.collect()
-        with self.waiting(user), self._left:
+        with self.waiting(user), self._lock:
             self._left.wait(_LOOK_SECONDS)
         return True
 
@@ -136,7 +137,7 @@ class Line:
         try:
             yield
         finally:
-            with self._left:
+            with self._lock:
                 now = time.monotonic()
                 self._shut_until = max(self._shut_until, now + _RETRY_SECONDS)
                 user.is_waiting = False
