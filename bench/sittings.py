@@ -23,22 +23,29 @@ Launch = tuple[Sequence[str], Mapping[str, str]]  # the arguments of an Arm
 class Side:
     """One job in all the processes that were launched the same way."""
 
-    processes: list[list[Run]] = field(default_factory=list)
+    sittings: list[list[list[Run]]] = field(default_factory=list)  # the processes of each
     mib: list[int] = field(default_factory=list)  # of each process, after the job
+
+    @property
+    def processes(self) -> list[list[Run]]:
+        return [runs for sitting in self.sittings for runs in sitting]
 
     def ms(self) -> float:
         """The mean of the processes' medians."""
         return statistics.mean(map(median_ms, self.processes))
 
     def resampled_ms(self) -> float:
-        """As `ms`, after drawing both the processes and their runs anew."""
-        drawn = map(timed_ms, random.choices(self.processes, k=len(self.processes)))
+        """As `ms`, after drawing both the processes and their runs anew.
+
+        Each sitting keeps its share: drift between sittings falls on all sides, so it cancels.
+        """
+        drawn = (timed_ms(random.choice(sitting)) for sitting in self.sittings for _ in sitting)
         return statistics.mean(statistics.median(random.choices(t, k=len(t))) for t in drawn)
 
 
 def show_progress(job: str, row: Sequence[Side]) -> None:
     """The medians of the latest processes, side by side."""
-    sides = (" ".join(f"{median_ms(runs):.1f}" for runs in s.processes[-PROCESSES:]) for s in row)
+    sides = (" ".join(f"{median_ms(runs):.1f}" for runs in s.sittings[-1]) for s in row)
     print(f"{job}, ms: {' / '.join(sides)}", file=sys.stderr, flush=True)
 
 
@@ -57,7 +64,7 @@ def sit(
             columns = take_turns(arms, job, arguments.runs, LEAST_SECONDS)
             weights = device_mib(arms) if weigh else []
             for index, side in enumerate(row):
-                side.processes += columns[index :: len(row)]
+                side.sittings.append(columns[index :: len(row)])
                 side.mib += weights[index :: len(row)]
             show_progress(job, row)
         close_all(arms)

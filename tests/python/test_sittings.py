@@ -29,7 +29,7 @@ class ScriptedArm:
 
 def side(*processes):
     warm_up = [100_000] * WARM_UP_RUNS
-    return Side([[Run(ms / 1000, "", []) for ms in warm_up + times] for times in processes])
+    return Side([[[Run(ms / 1000, "", []) for ms in warm_up + times] for times in processes]])
 
 
 @pytest.mark.parametrize(("runs", "seconds", "timed"), [(3, 0, 3), (3, 2, 8), (10, 2, 10)])
@@ -59,3 +59,10 @@ def test_ratios_combine_in_the_geometric_mean():
 
 def test_steady_processes_that_differ_widen_the_interval():
     assert ratio((side([10] * 50, [20] * 50), side([10] * 50))) == "1.500 (1.000 to 2.000)"
+
+
+def test_drift_between_sittings_does_not_widen_the_interval():
+    def drifting(ms):
+        return Side(side([ms], [ms]).sittings + side([3 * ms], [3 * ms]).sittings)
+
+    assert ratio((drifting(11), drifting(10))) == "1.100 (1.100 to 1.100)"
