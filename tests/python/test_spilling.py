@@ -1,7 +1,6 @@
 """Workers whose results outgrow the pool. Two of them, with 16 MiB each, serve most tests."""
 
 import contextlib
-import functools
 import gc
 import importlib
 import os
@@ -17,10 +16,8 @@ import dask
 import dask.array as da
 import numpy
 import pytest
-from dask._task_spec import Task, TaskRef
 from distributed import Future, Worker, get_worker, wait
 from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
-from distributed.worker_state_machine import TaskState
 
 import driver
 import kits
@@ -29,7 +26,7 @@ from clusters import cluster, on_second_thread, submit, until, violations
 from driver import MIB
 from streampool import DeviceBuffer, _native
 from streampool.dask import purity, spilling
-from streampool.dask.spilled import Downloads, Spilled, spill
+from streampool.dask.spilled import Downloads, spill
 
 kit = kits.Buffers()
 SIZE = 2 * MIB
@@ -439,44 +436,6 @@ def test_a_task_that_may_change_its_input_runs_again_only_if_it_has_retries(clie
     with dask.annotate(retries=9):
         grown = [submit(client, grow, byte) for byte in range(4)]
     assert client.gather(grown) == [{byte} for byte in range(4)]
-
-
-def test_only_the_collections_own_functions_count_as_pure():
-    def are_pure(collection):
-        (optimised,) = dask.optimize(collection)
-        return all(map(purity.has_only_trusted_functions, dict(optimised.dask).values()))
-
-    x = da.random.default_rng(1).random((8, 8), chunks=4)
-    assert all(map(are_pure, [x.sum(), (x + x.T).std(axis=0), x @ x, x.rechunk((8, 2))[::2]]))
-    assert not are_pure((x + 1).map_blocks(lambda block: block).sum())
-    assert not are_pure(da.reduction(x, numpy.sum, lambda part, **_: part.sum(), dtype=float))
-    assert not are_pure(dask.delayed([]).append(1))
-    assert not are_pure(x.map_blocks(functools.wraps(numpy.abs)(lambda block: block)))
-
-
-class Model:
-    def __call__(self):
-        pass
-
-
-@pytest.mark.parametrize("arrived_on_host", [False, True])
-@pytest.mark.parametrize(
-    ("value", "is_pure"),
-    [
-        (numpy.ones(3), True),
-        ({"n": numpy.ones(3), "total": [(1, 2.0), "text", None]}, True),
-        (Model(), False),
-        ([1, {"best": (Model(),)}], False),
-        ({Model(): 1}, False),
-        ([len], False),
-        ([0] * 2000, False),
-    ],
-)
-def test_an_input_that_may_bring_code_makes_a_task_impure(value, is_pure, arrived_on_host):
-    given = TaskState("given", type=Spilled if arrived_on_host else type(value))
-    task = TaskState("task", run_spec=Task("task", str, TaskRef("given")), dependencies={given})
-    verdict = purity.Purity(task, {"given": value})
-    assert (verdict.can_run_again(), verdict.can_run_apart()) == (is_pure, is_pure)
 
 
 def test_tasks_that_can_never_fit_all_fail(client):

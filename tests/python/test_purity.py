@@ -1,0 +1,51 @@
+"""Which Dask tasks may run again, and on a stream of their own."""
+
+import functools
+
+import dask
+import dask.array as da
+import numpy
+import pytest
+from dask._task_spec import Task, TaskRef
+from distributed.worker_state_machine import TaskState
+
+from streampool.dask import purity
+from streampool.dask.spilled import Spilled
+
+
+def test_only_the_collections_own_functions_count_as_pure():
+    def are_pure(collection):
+        (optimised,) = dask.optimize(collection)
+        return all(map(purity.has_only_trusted_functions, dict(optimised.dask).values()))
+
+    x = da.random.default_rng(1).random((8, 8), chunks=4)
+    assert all(map(are_pure, [x.sum(), (x + x.T).std(axis=0), x @ x, x.rechunk((8, 2))[::2]]))
+    assert not are_pure((x + 1).map_blocks(lambda block: block).sum())
+    assert not are_pure(da.reduction(x, numpy.sum, lambda part, **_: part.sum(), dtype=float))
+    assert not are_pure(dask.delayed([]).append(1))
+    assert not are_pure(x.map_blocks(functools.wraps(numpy.abs)(lambda block: block)))
+
+
+class Model:
+    def __call__(self):
+        pass
+
+
+@pytest.mark.parametrize("arrived_on_host", [False, True])
+@pytest.mark.parametrize(
+    ("value", "is_pure"),
+    [
+        (numpy.ones(3), True),
+        ({"n": numpy.ones(3), "total": [(1, 2.0), "text", None]}, True),
+        (Model(), False),
+        ([1, {"best": (Model(),)}], False),
+        ({Model(): 1}, False),
+        ([len], False),
+        ([0] * 2000, False),
+    ],
+)
+def test_an_input_that_may_bring_code_makes_a_task_impure(value, is_pure, arrived_on_host):
+    given = TaskState("given", type=Spilled if arrived_on_host else type(value))
+    task = TaskState("task", run_spec=Task("task", str, TaskRef("given")), dependencies={given})
+    verdict = purity.Purity(task, {"given": value})
+    assert (verdict.can_run_again(), verdict.can_run_apart()) == (is_pure, is_pure)
