@@ -1,6 +1,8 @@
 """Which Dask tasks may run again, and on a stream of their own."""
 
+import dataclasses
 import functools
+import types
 
 import dask
 import dask.array as da
@@ -49,3 +51,36 @@ def test_an_input_that_may_bring_code_makes_a_task_impure(value, is_pure, arrive
     task = TaskState("task", run_spec=Task("task", str, TaskRef("given")), dependencies={given})
     verdict = purity.Purity(task, {"given": value})
     assert (verdict.can_run_again(), verdict.can_run_apart()) == (is_pure, is_pure)
+
+
+def add_one(_, array):
+    array += 1
+
+
+def in_no_module():
+    names = {}
+    exec("class Made:\n def __call__(self, array): array += 1", names)
+    return names["Made"]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        dataclasses.make_dataclass("Made", [], namespace={"__call__": add_one}),
+        types.new_class("Made", exec_body=lambda names: names.update(__call__=add_one)),
+        in_no_module(),
+    ],
+    ids=["make_dataclass", "new_class", "exec"],
+)
+def test_a_class_made_at_run_time_is_not_trusted_for_the_module_that_it_names(kind):
+    assert not purity.has_only_trusted_functions(Task("task", kind(), TaskRef("given")))
+
+
+def test_a_closure_is_not_trusted_for_the_function_that_it_wraps():
+    step = 1
+
+    @functools.wraps(numpy.abs)
+    def add(array):
+        array += step
+
+    assert not purity.has_only_trusted_functions(Task("task", add, TaskRef("given")))

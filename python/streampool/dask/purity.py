@@ -8,6 +8,7 @@ Nothing shows whether it does, so only the functions of Dask's own collections a
 import collections
 import functools
 import io
+import sys
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -116,8 +117,10 @@ class _Inspector(cloudpickle.Pickler):
 
 def _is_named(value: Any) -> bool:
     """A class or a function at the top of its module, which holds no other function."""
+    if isinstance(value, type):  # one that a program makes may claim `types` or `builtins`
+        return getattr(sys.modules.get(value.__module__), value.__name__, None) is value
     is_plain_function = isinstance(value, types.FunctionType) and not value.__closure__
-    return (is_plain_function or isinstance(value, type)) and "<" not in value.__qualname__
+    return is_plain_function and "<" not in value.__qualname__
 
 
 def _is_trusted(function: Any) -> bool:
