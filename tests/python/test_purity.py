@@ -33,16 +33,29 @@ class Model:
         pass
 
 
+def in_no_module(method):
+    names = {}
+    exec(f"class Made:\n def {method}(self, array): array += 1", names)
+    return names["Made"]
+
+
 @pytest.mark.parametrize("arrived_on_host", [False, True])
 @pytest.mark.parametrize(
     ("value", "is_pure"),
     [
         (numpy.ones(3), True),
         ({"n": numpy.ones(3), "total": [(1, 2.0), "text", None]}, True),
+        ([numpy.float32(1), numpy.zeros(2, "i4,f8"), numpy.ma.ones(2), b"", slice(2), ...], True),
         (Model(), False),
         ([1, {"best": (Model(),)}], False),
         ({Model(): 1}, False),
         ([len], False),
+        (numpy.array([Model()]), False),
+        ({"models": numpy.ma.array([Model()])}, False),
+        (numpy.array([(1, Model())], "i4,O")[0], False),
+        (map(Model(), []), False),
+        ({1: Model()}.values(), False),
+        (in_no_module("__mul__")(), False),
         ([0] * 2000, False),
     ],
 )
@@ -57,23 +70,22 @@ def add_one(_, array):
     array += 1
 
 
-def in_no_module():
-    names = {}
-    exec("class Made:\n def __call__(self, array): array += 1", names)
-    return names["Made"]
-
-
 @pytest.mark.parametrize(
     "kind",
     [
         dataclasses.make_dataclass("Made", [], namespace={"__call__": add_one}),
         types.new_class("Made", exec_body=lambda names: names.update(__call__=add_one)),
-        in_no_module(),
+        in_no_module("__call__"),
     ],
     ids=["make_dataclass", "new_class", "exec"],
 )
 def test_a_class_made_at_run_time_is_not_trusted_for_the_module_that_it_names(kind):
     assert not purity.has_only_trusted_functions(Task("task", kind(), TaskRef("given")))
+
+
+@pytest.mark.parametrize("run", [eval, exec])
+def test_code_in_a_string_is_not_trusted(run):
+    assert not purity.has_only_trusted_functions(Task("task", run, "model.step()"))
 
 
 def test_a_closure_is_not_trusted_for_the_function_that_it_wraps():

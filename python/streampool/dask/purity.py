@@ -23,7 +23,10 @@ from streampool.dask.contents import is_a
 _OF_ARRAYS = {"cupy", "cupyx", "dask", "distributed", "numpy"}
 _OF_PLUMBING = {"_operator", "builtins", "cloudpickle", "collections", "copyreg", "functools"}
 _OF_PLUMBING |= {"cytoolz", "toolz", "types"}
+_FIND_BY_NAME = {id(eval), id(exec), id(getattr)}  # not every callable can be hashed
 _CONTAINERS = {dict, frozenset, list, set, tuple}
+_SCALARS = {bool, bytearray, bytes, complex, float, int, memoryview, range, slice, str}
+_SCALARS |= {type(None), type(...)}
 _MOST_MEMBERS = 1024
 _MOST_TYPES = 256
 
@@ -52,14 +55,11 @@ class Purity:
 
 
 def _types_of_inputs(task: TaskState, data: Mapping[Any, Any]) -> set[type | None]:
-    """With those of the members of containers. None stands for whatever has not been seen.
-
-    Dask notes each input's type, but an input that arrived on the host had our own type then.
-    """
+    """With those of the members of containers. None stands for whatever has not been seen."""
     found: set[type | None] = set()
     budget = _MOST_MEMBERS
     for each in task.dependencies:
-        if each.type not in _CONTAINERS and _package_of(each.type) != "streampool":
+        if not _may_hide_objects(each.type):
             found.add(each.type)
             continue
         try:
@@ -70,9 +70,23 @@ def _types_of_inputs(task: TaskState, data: Mapping[Any, Any]) -> set[type | Non
                     if (budget := budget - len(value)) < 0:
                         return {None}
                     queue += [*value, *value.values()] if kind is dict else value
+                elif _is_array_of_objects(value):
+                    return {None}
         except Exception:  # Dask reads the input next, and reports the failure
             return {None}
     return found
+
+
+@functools.lru_cache(_MOST_TYPES)
+def _may_hide_objects(kind: type | None) -> bool:
+    """Dask notes each input's type, but an input that arrived on the host had our own type then."""
+    return kind in _CONTAINERS or _package_of(kind) in ("numpy", "streampool")
+
+
+def _is_array_of_objects(value: Any) -> bool:
+    """NumPy's `void` is one record of an array, and may have objects for fields."""
+    is_array = is_a(value, "numpy", "ndarray") or is_a(value, "numpy", "void")
+    return is_array and value.dtype.hasobject
 
 
 def _package_of(thing: Any) -> str:
@@ -86,8 +100,10 @@ def _package_of(thing: Any) -> str:
 
 @functools.lru_cache(_MOST_TYPES)
 def _is_plain_data(kind: type | None) -> bool:
-    packages = _OF_ARRAYS | {"builtins", "streampool"}
-    return kind is not None and _package_of(kind) in packages and "__call__" not in dir(kind)
+    """Python's own types are listed, since an iterator or a view may lead to any object."""
+    if kind in _SCALARS or kind in _CONTAINERS:
+        return True
+    return _package_of(kind) in _OF_ARRAYS | {"streampool"} and "__call__" not in dir(kind)
 
 
 def has_only_trusted_functions(spec: object) -> bool:
@@ -124,7 +140,7 @@ def _is_named(value: Any) -> bool:
 
 
 def _is_trusted(function: Any) -> bool:
-    """A call of a method by its name could be any of the program's."""
-    calls_by_name = function is getattr or isinstance(function, methodcaller)
+    """A method that is called by its name, or code in a string, could be any of the program's."""
+    calls_by_name = id(function) in _FIND_BY_NAME or isinstance(function, methodcaller)
     package = _package_of(function)
     return (package in _OF_ARRAYS or package in _OF_PLUMBING) and not calls_by_name
