@@ -103,7 +103,7 @@ def serve_cluster() -> None:
     def warm_up() -> None:
         """Compiles the kernels, on an array that fits."""
         x = make_array(SIDE // 4, CHUNK // 4)
-        persist("warm up", (x + x.T).sum(axis=0))
+        persist("warm up", (x + x.T).sum())
 
     def is_right(job: str, result: Any) -> bool:
         if job == "sum":
